@@ -1,0 +1,29 @@
+"""Progress goes to the logger `halfpixel`, and other libraries' chatter is held back while we call them."""
+
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+LOGGER = logging.getLogger("halfpixel")
+# Exporters patch their frameworks while they trace, so only one may run at a time.
+_FRAMEWORKS = threading.RLock()
+
+
+def step(doing: str, done: float | None = None) -> None:
+    """Announce a long step, and the fraction of it that is done where that is known."""
+    LOGGER.info("%s", doing, extra={"done": done})
+
+
+@contextmanager
+def quietly(*loggers: str) -> Iterator[None]:
+    """Call into a framework, without its warnings unless we log at DEBUG. All settings are put back."""
+    with _FRAMEWORKS, ExitStack() as restore:
+        restore.enter_context(warnings.catch_warnings())
+        if not LOGGER.isEnabledFor(logging.DEBUG):
+            warnings.simplefilter("ignore")
+            for logger in map(logging.getLogger, loggers):
+                restore.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        yield

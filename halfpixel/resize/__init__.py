@@ -1,0 +1,1 @@
+"""The neutral description of a resize: shapes, sizes, coordinates, kernels and tables."""

@@ -1,0 +1,53 @@
+"""How a resize of integer pixels turns weighted sums back into whole levels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from halfpixel.resize.arrays import Array, cast
+
+
+@dataclass(frozen=True)
+class Floating:
+    """Sums in floating point. An integer result is rounded once, and may be a level off the source's."""
+
+    truncates: bool = False
+
+
+@dataclass(frozen=True)
+class RoundEachPass:
+    """Pillow's and PyTorch's fixed point: each pass rounds and clips to uint8."""
+
+    # None takes the most bits, up to 22, at which the largest weight still fits an int16, as PyTorch does.
+    bits: int | None = 22
+
+    def unit(self, weights: Array) -> Array:
+        """The integer that stands for a weight of one."""
+        if self.bits is not None:
+            return np.int32(1 << self.bits)
+        units = 2.0 ** np.arange(23)
+        fits = np.floor(np.max(weights) * cast(units, weights.dtype) + 0.5) < 1 << 15
+        return cast(np.max(np.where(fits, cast(units, np.float32), 1)), np.int32)
+
+    def quantise(self, weights: Array, unit: Array) -> Array:
+        scaled = weights * cast(unit, weights.dtype)
+        return cast(scaled + np.where(scaled < 0, cast(-0.5, weights.dtype), 0.5), np.int32)
+
+
+@dataclass(frozen=True)
+class RoundOnce:
+    """OpenCV's fixed point: the first pass keeps all its bits, and the second rounds them off."""
+
+    bits: int
+    # VResizeLinear drops 4 bits of each row and 16 of each product, so as to work in int16 lanes.
+    drops_bits: bool = False
+
+    def unit(self, weights: Array) -> Array:
+        return np.int32(1 << self.bits)
+
+    def quantise(self, weights: Array, unit: Array) -> Array:
+        return cast(np.rint(weights * cast(unit, weights.dtype)), np.int32)
+
+
+FixedPoint = RoundEachPass | RoundOnce
+Arithmetic = Floating | FixedPoint

@@ -1,0 +1,47 @@
+"""The mathematics is written once, in NumPy, and runs on two kinds of array.
+
+Known arrays are NumPy's own. A `Deferred` array exists only at run time: it takes the same operators and
+NumPy functions, and writes them into a graph.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+
+
+class Deferred(ABC, np.lib.mixins.NDArrayOperatorsMixin):
+    @abstractmethod
+    def arange(self) -> Array:
+        """0, 1, … up to this scalar."""
+
+    @abstractmethod
+    def look_up(self, table: np.ndarray) -> Array:
+        """The table's rows at these indices."""
+
+
+def is_known(array: Array) -> bool:
+    return not isinstance(array, Deferred)
+
+
+def arange(count: Array) -> Array:
+    return np.arange(count) if is_known(count) else count.arange()
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    return (np.asarray(array) if is_known(array) else array).astype(dtype)
+
+
+def floor_index(array: Array) -> Array:
+    return cast(np.floor(array), np.int64)
+
+
+def ceil_index(array: Array) -> Array:
+    return cast(np.ceil(array), np.int64)
+
+
+def row_sums(weights: Array) -> Array:
+    """Added from left to right, as the frameworks' loops do. NumPy's own sum goes pairwise."""
+    return np.cumsum(weights, axis=-1)[..., -1:] if is_known(weights) else np.sum(weights, axis=-1, keepdims=True)

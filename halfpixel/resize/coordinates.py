@@ -1,0 +1,231 @@
+"""Where in the input each output pixel samples. Pixel `j` of the input lies at position `j`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from halfpixel.resize.arrays import Array, arange, cast, is_known
+from halfpixel.resize.shapes import DType
+from halfpixel.resize.sizes import Extent, Operand
+
+
+class Coordinates(ABC):
+    precision: DType
+
+    @abstractmethod
+    def step(self, extent: Extent) -> Array:
+        """Input pixels per output pixel."""
+
+    @abstractmethod
+    def positions(self, extent: Extent) -> Array: ...
+
+    def inside(self, extent: Extent) -> Array | None:
+        """Which outputs sample the image, if some may take the fill value instead."""
+        return None
+
+    def most_pixels(self, steps: float, extent: Extent) -> Array:
+        """A bound on the pixels within so many steps. It is in integers, since TensorRT wants shapes free of floats."""
+        step = self.step(extent)
+        if is_known(step):
+            return np.int64(np.ceil(steps * np.max(step)))
+        # However the size was rounded, and with aligned corners too, a step is at most n / (o − 1).
+        return int(2 * steps) * extent.n // np.maximum(2 * extent.o - 2, 1) + 1
+
+    def real(self, number: Array) -> Array:
+        return cast(number, self.precision.numpy)
+
+
+class Alignment(Enum):
+    """The position is `(i + before) · step − after`. With `inset` 1 the step is `(n − 1) / (o − 1)`."""
+
+    HALF_PIXEL = ("half-pixel", 0.5, 0.5, 0)
+    ASYMMETRIC = ("asymmetric", 0.0, 0.0, 0)
+    CORNERS = ("align-corners", 0.0, 0.0, 1)
+    # TensorFlow's nearest: half-pixel, left in coordinates where pixel j covers [j, j + 1).
+    UNSHIFTED = ("half-pixel without the shift back", 0.5, 0.0, 0)
+    # PyTorch's antialias kernels take the step of align_corners and keep half-pixel centres.
+    CORNER_STEP = ("half-pixel with the align-corners step", 0.5, 0.5, 1)
+
+    def __init__(self, label: str, before: float, after: float, inset: int) -> None:
+        self.label, self.before, self.after, self.inset = label, before, after, inset
+
+
+class Stepping(Enum):
+    """The order of the roundings in `x · n / o`. It decides ties."""
+
+    RATIO = auto()  # x · (n / o)
+    DIVIDED = auto()  # x / (o / n)
+    INVERTED = auto()  # x · (1 / (o / n))
+    RECIPROCAL = auto()  # x · (n · (1 / o))
+    PRODUCT_FIRST = auto()  # (x · n) / o, which in float64 decides ties as exact arithmetic does
+    FUSED = auto()  # RATIO, with the subtraction fused into the multiplication
+
+
+@dataclass(frozen=True)
+class Grid(Coordinates):
+    alignment: Alignment
+    stepping: Stepping = Stepping.RATIO
+    precision: DType = DType.F32
+    # A lone output pixel samples the first input pixel, as in ONNX's pytorch_half_pixel.
+    lone_pixel_first: bool = False
+    # Multiples `o / n` at which the framework takes a shortcut that ignores a given scale.
+    unscaled_at: tuple[int, ...] = ()
+    # ONNX's half_pixel_symmetric: what rounding the size cuts off is shared between both ends.
+    centred: bool = False
+
+    def step(self, extent: Extent) -> Array:
+        n, o = self._span(extent)
+        if self.stepping in (Stepping.DIVIDED, Stepping.INVERTED):
+            with np.errstate(divide="ignore"):
+                return 1 / self._scale(extent)
+        ratio = n * (1 / o) if self.stepping is Stepping.RECIPROCAL else n / o
+        if extent.scale is None:
+            return ratio
+        step = self.real(1 / cast(extent.scale, np.float64))
+        for multiple in self.unscaled_at:
+            step = np.where(extent.o == extent.n * multiple, ratio, step)
+        return step
+
+    def positions(self, extent: Extent) -> Array:
+        x = self.real(arange(extent.o)) + self.alignment.before
+        if self.stepping is Stepping.DIVIDED:
+            with np.errstate(divide="ignore"):
+                positions = x / self._scale(extent) - self.alignment.after
+        elif self.stepping is Stepping.PRODUCT_FIRST and extent.scale is None:
+            n, o = self._span(extent)
+            positions = x * n / o - self.alignment.after
+        elif self.stepping is Stepping.FUSED:
+            positions = _fused(x, self.step(extent), self.alignment.after)
+        else:
+            positions = x * self.step(extent) - self.alignment.after
+        if self.centred:
+            n, o = self._span(extent)
+            positions = positions + n / 2 * (1 - o / (self._scale(extent) * n))
+        return np.where(extent.o > 1, positions, self.real(0)) if self.lone_pixel_first else positions
+
+    def _span(self, extent: Extent) -> tuple[Array, Array]:
+        if not self.alignment.inset:
+            return self.real(extent.n), self.real(extent.o)
+        return self.real(np.where(extent.o > 1, extent.n - 1, 0)), self.real(np.maximum(extent.o - 1, 1))
+
+    def _scale(self, extent: Extent) -> Array:
+        n, o = self._span(extent)
+        return o / n if extent.scale is None else self.real(extent.scale)
+
+
+def _fused(x: Array, step: Array, after: float) -> Array:
+    """`x · step − after` in float32 with a single rounding. Graphs have no such operator, so it goes through int64."""
+    unit = 2.0**40
+    exact = cast(2 * x, np.int64) * cast(step * unit, np.int64) - int(2 * after * unit)
+    return cast(exact, np.float32) / (2 * unit)
+
+
+@dataclass(frozen=True)
+class OnnxCorners(Coordinates):
+    """ONNX's align_corners, whose positions ignore the scale while its antialias filter follows it."""
+
+    precision: DType = DType.F32
+
+    def step(self, extent: Extent) -> Array:
+        return Grid(Alignment.ASYMMETRIC, Stepping.INVERTED, self.precision).step(extent)
+
+    def positions(self, extent: Extent) -> Array:
+        corners = Grid(Alignment.CORNERS, Stepping.PRODUCT_FIRST, self.precision)
+        return corners.positions(Extent(extent.n, extent.o))
+
+
+@dataclass(frozen=True)
+class Crop(OnnxCorners):
+    """tf_crop_and_resize: aligned corners between two fractions of the axis, and the fill value outside it."""
+
+    start: float | Operand = 0.0
+    end: float | Operand = 1.0
+    fills: bool = True
+    # TensorFlow's kernel works out the step first; ONNX Runtime and TVM divide last.
+    stepping: Stepping = Stepping.PRODUCT_FIRST
+
+    def positions(self, extent: Extent) -> Array:
+        start, end = (self.real(extent.lengths.resolve(edge)) for edge in (self.start, self.end))
+        last, gaps = self.real(extent.n - 1), self.real(np.maximum(extent.o - 1, 1))
+        i = self.real(arange(extent.o))
+        if self.stepping is Stepping.PRODUCT_FIRST:
+            offsets = i * (end - start) * last / gaps
+        else:
+            offsets = i * ((end - start) * last / gaps)
+        return np.where(extent.o > 1, start * last + offsets, 0.5 * (start + end) * last)
+
+    def inside(self, extent: Extent) -> Array | None:
+        positions = self.positions(extent)
+        return (positions >= 0) & (positions <= self.real(extent.n - 1)) if self.fills else None
+
+
+@dataclass(frozen=True)
+class Box(Coordinates):
+    """Half-pixel centres between two edges given in pixels, as in Pillow, which holds the edges in float32."""
+
+    start: float = 0.0
+    end: float | None = None
+    # Pillow's NEAREST adds the step once per pixel and never shifts back.
+    running_sum: bool = False
+    precision: DType = DType.F64
+
+    def step(self, extent: Extent) -> Array:
+        end = cast(extent.n if self.end is None else self.end, np.float32)
+        return self.real(end - np.float32(self.start)) / self.real(extent.o)
+
+    def positions(self, extent: Extent) -> Array:
+        start, step, i = self.real(np.float32(self.start)), self.step(extent), arange(extent.o)
+        if self.running_sum:
+            return np.cumsum(np.where(i == 0, start + step * 0.5, step), axis=0)
+        return start + (self.real(i) + 0.5) * step - 0.5
+
+
+@dataclass(frozen=True)
+class Affine(Coordinates):
+    """scale_and_translate: `output = input · scale + translation`, and zero where the input is left."""
+
+    scale: float | Operand
+    translation: float | Operand
+    precision: DType = DType.F32
+
+    def step(self, extent: Extent) -> Array:
+        return 1 / self.real(extent.lengths.resolve(self.scale))
+
+    def positions(self, extent: Extent) -> Array:
+        step, translation = self.step(extent), self.real(extent.lengths.resolve(self.translation))
+        return (self.real(arange(extent.o)) + 0.5) * step - step * translation - 0.5
+
+    def inside(self, extent: Extent) -> Array | None:
+        positions = self.positions(extent)
+        return (positions >= -0.5) & (positions <= self.real(extent.n) - 0.5)
+
+    def most_pixels(self, steps: float, extent: Extent) -> Array:
+        """A scale that only the data knows may span the whole axis."""
+        return super().most_pixels(steps, extent) if is_known(self.step(extent)) else extent.n
+
+
+@dataclass(frozen=True)
+class AreaFallback(Coordinates):
+    """OpenCV's INTER_AREA unless both axes shrink: two taps, blended where an output pixel straddles them."""
+
+    precision: DType = DType.F64
+
+    def step(self, extent: Extent) -> Array:
+        return 1 / self._scale(extent)
+
+    def positions(self, extent: Extent) -> Array:
+        i = self.real(arange(extent.o))
+        first = np.floor(i * self.step(extent))
+        overhang = cast(i + 1 - (first + 1) * self._scale(extent), np.float32)
+        return first + self.real(np.where(overhang > 0, overhang - np.floor(overhang), 0))
+
+    def _scale(self, extent: Extent) -> Array:
+        return self.real(extent.o) / self.real(extent.n) if extent.scale is None else self.real(extent.scale)
+
+
+def is_everywhere_inside(inside: Array | None) -> bool:
+    return inside is None or (is_known(inside) and bool(np.all(inside)))

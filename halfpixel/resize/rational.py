@@ -1,0 +1,61 @@
+"""Fixed-point weights of a polynomial filter in int64, for a graph that has no float64.
+
+With half-pixel centres every distance is a fraction over `2 · max(n, o)`, so the weights are fractions too.
+"""
+
+import numpy as np
+
+from halfpixel.resize.arrays import Array, arange, cast
+from halfpixel.resize.kernels import Kernel
+from halfpixel.resize.sampling import window
+from halfpixel.resize.shapes import Dim
+from halfpixel.resize.sizes import Extent
+from halfpixel.resize.tables import Table
+
+# Long division takes this many bits at a time.
+_DIGIT = 8
+# Makes the coefficients of the triangle and of Keys' cubic whole.
+_DENOMINATOR = 2
+
+
+def fits_int64(kernel: Kernel, source: Dim, output: Dim) -> bool:
+    coefficients = [_DENOMINATOR * coefficient for piece in kernel.pieces for coefficient in piece]
+    if not coefficients or any(c % 1 for c in coefficients) or not (source.largest and output.largest):
+        return False
+    degree, stretch = len(kernel.pieces[0]) - 1, source.largest / output.smallest + 1
+    row_sum = 2 * _DENOMINATOR * stretch * (2 * max(source.largest, output.largest)) ** degree
+    return bool(row_sum < 2 ** (63 - _DIGIT))
+
+
+def antialias_table(kernel: Kernel, extent: Extent, bits: int) -> Table:
+    """The antialiased table with outside taps dropped, its weights rounded half away from zero to `bits` bits."""
+    n, o = extent.n, extent.o
+    centre, one = (2 * arange(o) + 1) * n, 2 * np.maximum(n, o)
+    support = int(kernel.radius) * one
+    first = np.maximum(centre - support + o, 0) // (2 * o)
+    last = np.minimum((centre + support + o) // (2 * o), n) - 1
+    indices, real = window(first, last, support // o + 2)
+    weights = np.where(real, _weigh(kernel, np.abs((2 * indices + 1) * o - centre[..., None]), one), 0)
+    magnitude = (_divide(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), bits + 1) + 1) // 2
+    return Table(indices, cast(np.where(weights < 0, -magnitude, magnitude), np.int32))
+
+
+def _weigh(kernel: Kernel, distance: Array, one: Array) -> Array:
+    """The kernel at `distance / one`, times a factor that all taps share."""
+    weight: Array = 0
+    for end, piece in reversed(list(enumerate(kernel.pieces, start=1))):
+        total, power = int(_DENOMINATOR * piece[0]), one
+        for coefficient in piece[1:]:
+            total, power = total * distance + int(_DENOMINATOR * coefficient) * power, power * one
+        weight = np.where(distance < end * one, total, weight)
+    return weight
+
+
+def _divide(dividend: Array, divisor: Array, bits: int) -> Array:
+    """`⌊dividend · 2^bits / divisor⌋`, whose product would overflow."""
+    quotient: Array = 0
+    for done in range(0, bits, _DIGIT):
+        base = 1 << min(_DIGIT, bits - done)
+        digit = dividend * base // divisor
+        quotient, dividend = quotient * base + digit, dividend * base - digit * divisor
+    return quotient

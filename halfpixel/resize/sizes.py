@@ -1,0 +1,155 @@
+"""The rules that give an axis its output length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.resize.arrays import Array, cast, floor_index, is_known
+from halfpixel.resize.limits import MAX_AXIS
+from halfpixel.resize.shapes import UNKNOWN, Dim, DType
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A number that the graph computes at run time, such as a size taken from another tensor."""
+
+    slot: int
+    dim: Dim = UNKNOWN
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """An input's lengths, known or deferred, with the ranges that they lie in."""
+
+    shape: Sequence[Array]
+    dims: Sequence[Dim]
+    operands: Sequence[Array] = ()
+
+    def resolve(self, number: float | Operand) -> Array:
+        return self.operands[number.slot] if isinstance(number, Operand) else number
+
+
+@dataclass(frozen=True)
+class Extent:
+    """One axis: `n` pixels in, `o` out, and the scale where the call gave one."""
+
+    n: Array
+    o: Array
+    scale: Array | None = None
+    lengths: Lengths = Lengths((), ())
+
+    @property
+    def is_known(self) -> bool:
+        return all(map(is_known, (self.n, self.o, self.scale, *self.lengths.operands)))
+
+
+@dataclass(frozen=True)
+class ToSize:
+    size: int | Operand
+    scale: float | None = None
+
+    def extent(self, axis: int, lengths: Lengths) -> Extent:
+        return Extent(lengths.shape[axis], cast(lengths.resolve(self.size), np.int64), self.scale, lengths)
+
+
+@dataclass(frozen=True)
+class ByScale:
+    """`n · factor`, multiplied in the given precision and then made whole."""
+
+    factor: float | Operand
+    precision: DType = DType.F64
+    to_whole: Callable[[Array], Array] = np.floor
+    # Whether the coordinates follow the factor too, and not `n / o`.
+    keeps_scale: bool = True
+
+    def extent(self, axis: int, lengths: Lengths) -> Extent:
+        n, factor = lengths.shape[axis], lengths.resolve(self.factor)
+        o = (
+            self._in_integers(n, lengths.dims[axis], factor)
+            if is_known(factor) and not is_known(n)
+            else self._size(n, factor)
+        )
+        return Extent(n, o, factor if self.keeps_scale else None, lengths)
+
+    def _size(self, n: Array, factor: Array) -> Array:
+        return cast(self.to_whole(cast(n, self.precision.numpy) * cast(factor, self.precision.numpy)), np.int64)
+
+    def _in_integers(self, n: Array, dim: Dim, factor: float) -> Array:
+        """90 × 0.7 is 62 in float64 and 63 in float32 or in fractions, so each shortcut is tried on every size."""
+        candidates = dim.sizes(MAX_AXIS)
+        wanted = self._size(candidates, factor)
+        ratio = Fraction(factor).limit_denominator(1 << 10)
+        if np.array_equal(candidates * ratio.numerator // ratio.denominator, wanted):
+            return n * ratio.numerator // ratio.denominator
+        if self.precision is DType.F32:
+            return self._size(n, factor)
+        if dim.largest is None:
+            raise HalfpixelError(
+                f"the output size for a scale of {factor} is rounded in float64, so it must be stored for each "
+                "input size; give this axis a range, such as 32..2048"
+            )
+        table = self._size(np.arange(dim.smallest, dim.largest + 1), factor)
+        return (n - dim.smallest).look_up(table)
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """A size that is known to be `n · ratio`, whatever computes it."""
+
+    ratio: Fraction
+
+    def extent(self, axis: int, lengths: Lengths) -> Extent:
+        n = lengths.shape[axis]
+        return Extent(n, n * self.ratio.numerator // self.ratio.denominator, None, lengths)
+
+
+class Fit(Enum):
+    INSIDE = auto()
+    AROUND = auto()
+
+
+class FitRounding(Enum):
+    ONNX = auto()  # A float32 scale, which the coordinates follow; halves go up.
+    TENSORFLOW = auto()  # A float32 scale; halves go to even.
+    FLOOR = auto()  # The shortest-edge rule of torchvision and transformers.
+    NEAREST = auto()  # Letterboxing; halves go to even, as with Python's round().
+
+
+@dataclass(frozen=True)
+class KeepAspect:
+    """One scale for several axes, at which the image just fits inside or around a box."""
+
+    box: tuple[tuple[int, int | Operand], ...]  # (axis, size)
+    fit: Fit
+    rounding: FitRounding
+
+    def extent(self, axis: int, lengths: Lengths) -> Extent:
+        def tighter(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+            a_is_smaller = a[0] * b[1] < b[0] * a[1]
+            first, second = (a, b) if self.fit is Fit.INSIDE else (b, a)
+            return np.where(a_is_smaller, first[0], second[0]), np.where(a_is_smaller, first[1], second[1])
+
+        n = lengths.shape[axis]
+        ratios = [(cast(lengths.resolve(size), np.int64), lengths.shape[other]) for other, size in self.box]
+        above, below = reduce(tighter, ratios)
+        if self.rounding in (FitRounding.ONNX, FitRounding.TENSORFLOW):
+            scale = cast(above, np.float32) / cast(below, np.float32)
+            exact = scale * cast(n, np.float32)
+            if self.rounding is FitRounding.ONNX:
+                return Extent(n, floor_index(exact + 0.5), scale, lengths)
+            return Extent(n, cast(np.rint(exact), np.int64), None, lengths)
+        size = n * above // below
+        if self.rounding is FitRounding.NEAREST:
+            twice_rest = 2 * (n * above - size * below)
+            size = size + cast(twice_rest + size % 2 > below, np.int64)
+        return Extent(n, np.maximum(size, 1), None, lengths)
+
+
+SizeRule = ToSize | ByScale | Proportional | KeepAspect

@@ -1,0 +1,6 @@
+"""Text from other people's models, made safe to show."""
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name can't move the cursor, start a line or break XML."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
