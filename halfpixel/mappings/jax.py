@@ -1,0 +1,80 @@
+"""`jax.image.resize` and `scale_and_translate`, as XLA compiles them for the CPU."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from halfpixel.mappings.call import Call, Shape, Size, one_of, per_axis
+from halfpixel.resize import kernels
+from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
+from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
+from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.resize.sizes import SizeRule, ToSize
+
+_KERNELS = {
+    "linear": kernels.TRIANGLE,
+    "cubic": kernels.cubic(-0.5),
+    "cubic-pytorch": kernels.cubic(-0.5),
+    "lanczos3": kernels.lanczos(3),
+    "lanczos5": kernels.lanczos(5),
+}
+METHOD = one_of(
+    "nearest",
+    *_KERNELS,
+    "area",
+    aliases={
+        "bilinear": "linear", "trilinear": "linear", "triangle": "linear", "bicubic": "cubic", "tricubic": "cubic",
+        "bicubic-pytorch": "cubic-pytorch",
+        **dict(enumerate(("nearest", "linear", "lanczos3", "lanczos5", "cubic", "cubic-pytorch", "area"))),
+    },
+)  # fmt: skip
+
+
+class ImageResize(Call):
+    framework = "jax"
+
+    input: Shape
+    # None keeps an axis as it is, which a varying batch needs.
+    shape: tuple[Size | None, ...]
+    method: Annotated[str, METHOD]
+    antialias: bool = True
+    # Of the matrix product on an accelerator. It doesn't change the weights.
+    precision: Annotated[str, one_of("default", "high", "highest")] | None = None
+
+    def resize(self) -> Resize:
+        sizes = {index: ToSize(size) for index, size in self.sizes().items()}
+        return image_resize(self.input, sizes, self.method, self.antialias)
+
+    def sizes(self) -> dict[int, int]:
+        """Of the axes that change. A varying batch is never one of them."""
+        shape = per_axis("shape", self.shape, self.input.rank)
+        kept = [size in (None, dim.size) for size, dim in zip(shape, self.input.dims, strict=True)]
+        if self.input.rank > 3 and self.input.dims[0].size is None:
+            kept[0] = True
+        return {index: size for index, size in enumerate(shape) if size and not kept[index]}
+
+
+def image_resize(input: TensorSpec, sizes: Mapping[int, SizeRule], method: str, antialias: bool) -> Resize:
+    if method == "nearest":
+        # XLA turns the division by a constant into a multiplication, and folds the two constants.
+        grid = Grid(Alignment.UNSHIFTED, Stepping.RECIPROCAL)
+    else:
+        alignment = Alignment.ASYMMETRIC if method == "area" else Alignment.HALF_PIXEL
+        grid = Grid(alignment, precision=DType.F64 if input.dtype is DType.F64 else DType.F32)
+    return scale_and_translate(input, {index: (size, grid) for index, size in sizes.items()}, method, antialias)
+
+
+def scale_and_translate(
+    input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], method: str, antialias: bool
+) -> Resize:
+    sampler: Sampler
+    if method == "nearest":
+        sampler = Nearest()
+    elif method == "area":
+        sampler = Coverage()
+    elif method == "cubic-pytorch" and not antialias:
+        sampler = Filter(kernels.cubic(-0.75))
+    else:
+        sampler = Filter(_KERNELS[method], Edges.DROP, antialias)
+    axes = tuple(Axis(index, size, coordinates, sampler) for index, (size, coordinates) in rules.items())
+    return Resize(input, axes, output_dtype=None if input.dtype.is_float or method == "nearest" else DType.F32)

@@ -1,0 +1,229 @@
+"""ONNX's Resize and Upsample, as ONNX Runtime computes them, and the way back: a Resize node's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
+from halfpixel.resize import kernels
+from halfpixel.resize.arithmetic import Floating
+from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, OnnxCorners, Stepping
+from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.sampling import Edges, Filter, Nearest, Rounding, Sampler
+from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.resize.sizes import ByScale, Fit, FitRounding, KeepAspect, Operand, SizeRule, ToSize
+
+ALIGNMENTS = {
+    "half_pixel": Alignment.HALF_PIXEL,
+    "pytorch_half_pixel": Alignment.HALF_PIXEL,
+    "align_corners": Alignment.CORNERS,
+    "asymmetric": Alignment.ASYMMETRIC,
+    "half_pixel_symmetric": Alignment.HALF_PIXEL,
+    "tf_half_pixel_for_nn": Alignment.UNSHIFTED,
+    "tf_crop_and_resize": Alignment.CORNERS,
+}
+ROUNDINGS = {
+    "floor": Rounding.FLOOR,
+    "round_prefer_floor": Rounding.HALF_DOWN,
+    "round_prefer_ceil": Rounding.HALF_UP,
+    "ceil": Rounding.CEIL,
+}
+# Before opset 11 there was no nearest_mode.
+LEGACY_ROUNDING = "legacy"
+_FITS = {"not_larger": Fit.INSIDE, "not_smaller": Fit.AROUND}
+# ONNX Runtime's kNearestModeEps.
+_TIE_WIDTH = 1e-6
+_FIRST_OPSETS = {
+    "roi": 11, "sizes": 11, "coordinate_transformation_mode": 11, "nearest_mode": 11, "cubic_coeff_a": 11,
+    "exclude_outside": 11, "extrapolation_value": 11, "antialias": 18, "axes": 18, "keep_aspect_ratio_policy": 18,
+}  # fmt: skip
+
+Region = tuple[float | Operand, float | Operand]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a Resize node samples, whatever its sizes are."""
+
+    mode: str = "nearest"
+    coordinate_transformation_mode: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+
+    def attributes(self) -> dict[str, Any]:
+        """The node's attributes, less those that its mode ignores."""
+        attributes: dict[str, Any] = {
+            "mode": self.mode,
+            "coordinate_transformation_mode": self.coordinate_transformation_mode,
+        }
+        if self.mode == "nearest":
+            attributes["nearest_mode"] = self.nearest_mode
+        if self.mode == "cubic":
+            attributes["cubic_coeff_a"] = float(self.cubic_coeff_a)
+        if self.mode == "cubic" or self.antialias:
+            attributes["exclude_outside"] = int(self.exclude_outside)
+        if self.antialias:
+            attributes["antialias"] = 1
+        return attributes
+
+    def grid(self, stepping: Stepping, precision: DType = DType.F32) -> Grid:
+        name = self.coordinate_transformation_mode
+        lone_pixel_first, centred = name == "pytorch_half_pixel", name == "half_pixel_symmetric"
+        return Grid(ALIGNMENTS[name], stepping, precision, lone_pixel_first, centred=centred)
+
+    def sampler(self) -> Sampler:
+        if self.mode == "nearest":
+            return Nearest(ROUNDINGS.get(self.nearest_mode, Rounding.CEIL_WHEN_SHRINKING))
+        kernel = kernels.TRIANGLE if self.mode == "linear" else kernels.cubic(self.cubic_coeff_a)
+        return Filter(kernel, Edges.DROP if self.exclude_outside else Edges.REPEAT, self.antialias)
+
+    def axis(self, index: int, size: SizeRule, region: Region = (0.0, 1.0)) -> Axis:
+        """ONNX Runtime's reading."""
+        coordinates: Coordinates = self.grid(Stepping.DIVIDED)
+        if self.coordinate_transformation_mode == "tf_crop_and_resize":
+            coordinates = Crop(start=region[0], end=region[1])
+        elif self.coordinate_transformation_mode == "align_corners":
+            coordinates = OnnxCorners()
+        sampler = self.sampler()
+        if isinstance(sampler, Nearest):
+            sampler = replace(sampler, tie_width=_TIE_WIDTH)
+        return Axis(index, size, coordinates, sampler)
+
+
+class Attributes(Call):
+    """A node's attributes. Its inputs are in `ResizeNode`, or in a graph."""
+
+    framework = "onnx"
+
+    input: Shape
+    op_type: Annotated[str, one_of("Resize", "Upsample")] = "Resize"
+    opset: Annotated[int, Field(ge=7)] | None = None
+    mode: Annotated[str, one_of("nearest", "linear", "cubic", aliases={"bilinear": "linear"})] = "nearest"
+    coordinate_transformation_mode: Annotated[str, one_of(*ALIGNMENTS)] = "half_pixel"
+    nearest_mode: Annotated[str, one_of(*ROUNDINGS)] = "round_prefer_floor"
+    cubic_coeff_a: Number = -0.75
+    exclude_outside: bool = False
+    extrapolation_value: float = 0.0
+    antialias: bool = False
+    axes: tuple[int, ...] | None = None
+    keep_aspect_ratio_policy: Annotated[str, one_of("stretch", *_FITS)] = "stretch"
+
+    @property
+    def version(self) -> int:
+        return self.opset or (9 if self.op_type == "Upsample" else 19)
+
+    def settings(self) -> Settings:
+        if self.version < 11:
+            return Settings(self.mode, "asymmetric", LEGACY_ROUNDING)
+        return Settings(
+            self.mode,
+            self.coordinate_transformation_mode,
+            self.nearest_mode,
+            float(np.float32(self.cubic_coeff_a)),
+            self.exclude_outside and self.mode != "nearest",
+            self.antialias and self.mode != "nearest",
+        )
+
+    def listed_axes(self) -> list[int]:
+        rank = self.input.rank
+        axes = [axis % rank for axis in self.axes if -rank <= axis < rank] if self.axes else list(range(rank))
+        if self.axes and len(set(axes)) != len(self.axes):
+            raise HalfpixelError(f"axes {list(self.axes)} must be distinct axes of an input of rank {rank}")
+        return axes
+
+    def size_rules(
+        self, scales: Sequence[float | Operand] | None, sizes: Sequence[int | Operand] | None
+    ) -> dict[int, SizeRule]:
+        require_one(scales=scales, sizes=sizes)
+        axes = self.listed_axes()
+        if scales is not None:
+            factors = [
+                s if isinstance(s, Operand) else float(np.float32(s)) for s in per_axis("scales", scales, len(axes))
+            ]
+            return {axis: ByScale(factor, DType.F32) for axis, factor in zip(axes, factors, strict=True)}
+        box = tuple(zip(axes, per_axis("sizes", sizes or (), len(axes)), strict=True))
+        if self.keep_aspect_ratio_policy == "stretch":
+            return {axis: ToSize(size) for axis, size in box}
+        return dict.fromkeys(axes, KeepAspect(box, _FITS[self.keep_aspect_ratio_policy], FitRounding.ONNX))
+
+    def regions(self, roi: Sequence[float | Operand] | None) -> dict[int, Region]:
+        if self.settings().coordinate_transformation_mode != "tf_crop_and_resize" or not roi:
+            return {}
+        axes = self.listed_axes()
+        roi = per_axis("roi", roi, 2 * len(axes))
+        return {axis: (roi[i], roi[i + len(axes)]) for i, axis in enumerate(axes)}
+
+    def along(self, sizes: Mapping[int, SizeRule], regions: Mapping[int, Region]) -> Resize:
+        settings = self.settings()
+        axes = [
+            settings.axis(index, size, regions.get(index, (0.0, 1.0)))
+            for index, size in sorted(sizes.items(), reverse=True)
+            if not _is_unchanged(self.input, index, size) or regions.get(index, (0, 1)) != (0, 1)
+        ]
+        # ONNX Runtime truncates an interpolated integer, except in its antialias kernels.
+        resize = Resize(self.input, tuple(axes), self.extrapolation_value, Floating(truncates=not settings.antialias))
+        return replace(resize, notes=tuple(self._contradictions(resize)))
+
+    def resize(self) -> Resize:
+        raise HalfpixelError("scales and sizes are both missing: give one")
+
+    def _contradictions(self, resize: Resize) -> list[str]:
+        """Where ONNX Runtime plainly contradicts the specification, the specification holds."""
+        faults = []
+        extents = [resize.known_extent(axis) for axis in resize.axes]
+        unchanged = [extent is not None and extent.n == extent.o for extent in extents]
+        if resize.axes and (any(unchanged) if self.antialias else all(unchanged)):
+            faults.append("skips a resize whose size is unchanged, whatever its scale or roi")
+        if self.keep_aspect_ratio_policy != "stretch" and any(axis < 0 for axis in self.axes or ()):
+            faults.append("ignores negative axes under an aspect policy")
+        is_channels_last = self.input.rank == 4 and any(axis.index == 1 for axis in resize.axes)
+        if is_channels_last and self.mode != "nearest" and self.coordinate_transformation_mode == "tf_crop_and_resize":
+            faults.append("crops NHWC wrongly")
+        return [f"{SPECIFICATION_HOLDS}: it {fault}" for fault in faults]
+
+
+SPECIFICATION_HOLDS = "follows the ONNX specification, which ONNX Runtime contradicts here"
+
+
+class ResizeNode(Attributes):
+    roi: Numbers | None = None
+    scales: Scales | None = None
+    sizes: Sizes | None = None
+
+    def resize(self) -> Resize:
+        for name in sorted(self.model_fields_set & _FIRST_OPSETS.keys()):
+            if self.version < _FIRST_OPSETS[name]:
+                raise HalfpixelError(f"{name} needs opset {_FIRST_OPSETS[name]} or later, not {self.version}")
+        if self.mode == "cubic" and self.version < 11:
+            raise HalfpixelError(f"mode 'cubic' needs opset 11 or later, not {self.version}")
+        if self.op_type == "Upsample" and (self.version > 9 or min(self.scales or [1]) < 1):
+            raise HalfpixelError("Upsample ended with opset 9, and only enlarges; use Resize")
+        if self.antialias and self.mode == "nearest":
+            raise HalfpixelError("antialias conflicts with mode 'nearest'")
+        if self.input.rank == 0:
+            raise HalfpixelError("a scalar can't be resized: its rank is 0")
+        return self.along(self.size_rules(self.scales or None, self.sizes or None), self.regions(self.roi))
+
+
+def has_runtime_kernel(resize: Resize, settings: Settings) -> bool:
+    """Whether ONNX Runtime takes this layout at all: its ScalesValidation."""
+    rank, indices = resize.input.rank, {axis.index for axis in resize.axes}
+    if settings.mode == "nearest" or rank == 2 or (rank == 4 and indices <= {2, 3}):
+        return True
+    if settings.mode == "linear":
+        return rank == 3 or (rank == 4 and indices <= {1, 2}) or (rank == 5 and indices <= {2, 3, 4})
+    return rank == 4 and indices <= {1, 2} and settings.antialias
+
+
+def _is_unchanged(input: TensorSpec, index: int, size: SizeRule) -> bool:
+    if isinstance(size, ByScale):
+        return size.factor == 1
+    return isinstance(size, ToSize) and size.size == input.dims[index].size

@@ -1,0 +1,94 @@
+"""`cv2.resize`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call, Number, Shape, everywhere, one_of, per_axis, require_input
+from halfpixel.resize import kernels
+from halfpixel.resize.arithmetic import RoundOnce
+from halfpixel.resize.coordinates import Alignment, AreaFallback, Coordinates, Grid, Stepping
+from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.limits import MAX_DIMENSION
+from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
+from halfpixel.resize.shapes import DType
+from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
+
+# In the order of their values.
+FLAGS = (
+    "INTER_NEAREST", "INTER_LINEAR", "INTER_CUBIC", "INTER_AREA", "INTER_LANCZOS4", "INTER_LINEAR_EXACT",
+    "INTER_NEAREST_EXACT",
+)  # fmt: skip
+_SHORT_NAMES = {flag.removeprefix("INTER_"): flag for flag in FLAGS}
+_CENTRES = Grid(Alignment.HALF_PIXEL, Stepping.INVERTED, DType.F64)
+_EDGES = Grid(Alignment.ASYMMETRIC, Stepping.INVERTED, DType.F64)
+# INTER_RESIZE_COEF_BITS.
+_COEFFICIENT_BITS = 11
+
+
+class ImageResize(Call):
+    framework = "opencv"
+
+    input: Shape
+    dsize: tuple[Annotated[int, Field(ge=0, le=MAX_DIMENSION)], ...] | None = None  # (width, height)
+    fx: Annotated[Number, Field(ge=0)] = 0.0
+    fy: Annotated[Number, Field(ge=0)] = 0.0
+    interpolation: Annotated[str, one_of(*FLAGS, aliases={**dict(enumerate(FLAGS)), **_SHORT_NAMES})] = "INTER_LINEAR"
+
+    def resize(self) -> Resize:
+        # As in OpenCV, a dsize that is not empty wins over the factors.
+        if self.dsize and all(per_axis("dsize", self.dsize, 2)):
+            return self.resize_to([ToSize(size) for size in reversed(self.dsize)])
+        if not (self.fx and self.fy):
+            raise HalfpixelError("the output has a size of zero: give dsize, or both fx and fy")
+        return self.resize_to([ByScale(factor, to_whole=np.rint) for factor in (self.fy, self.fx)])
+
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
+        """The call with these rules for the height and the width."""
+        require_input(self.input, "OpenCV", (2, 3), (DType.U8, DType.F32, DType.F64))
+        resize = self._filter(sizes)
+        if not any(isinstance(size, ByScale) for size in sizes):
+            return resize
+        # An image whose size is unchanged is copied, whatever the factors.
+        copy = Detour(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ()))
+        return replace(resize, detours=(copy, *resize.detours))
+
+    def _filter(self, sizes: Sequence[SizeRule]) -> Resize:
+        is_uint8 = self.input.dtype is DType.U8
+        match self.interpolation:
+            case "INTER_NEAREST":
+                return self._along(sizes, _EDGES, Nearest())
+            case "INTER_NEAREST_EXACT":
+                raise HalfpixelError(
+                    "INTER_NEAREST_EXACT breaks ties differently from one OpenCV release to the next, so it has no "
+                    "exact form; use INTER_NEAREST, or Pillow's NEAREST, which it imitates"
+                )
+            case "INTER_LINEAR_EXACT" if is_uint8:
+                return replace(
+                    self._along(sizes, _CENTRES, Filter(kernels.TRIANGLE, Edges.PIN)), arithmetic=RoundOnce(8)
+                )
+            case "INTER_LINEAR" | "INTER_LINEAR_EXACT":
+                return self._two_taps(sizes, _CENTRES, DType.F32)
+            case "INTER_CUBIC":
+                return self._along(sizes, _CENTRES, Filter(kernels.cubic(-0.75), precision=DType.F32))
+            case "INTER_LANCZOS4":
+                resize = self._along(sizes, _CENTRES, Filter(kernels.OPENCV_LANCZOS, precision=DType.F32))
+                return replace(resize, arithmetic=RoundOnce(_COEFFICIENT_BITS)) if is_uint8 else resize
+        shrinks = everywhere(lambda extent: _EDGES.step(extent) >= 1)
+        area = self._along(sizes, _EDGES, Coverage(sliver=1e-3))
+        return replace(self._two_taps(sizes, AreaFallback(), None), detours=(Detour(shrinks, area),))
+
+    def _two_taps(self, sizes: Sequence[SizeRule], coordinates: Coordinates, precision: DType | None) -> Resize:
+        """Columns beyond the border are pinned to it, while rows keep their weights and repeat it."""
+        linear = Filter(kernels.TRIANGLE, precision=precision)
+        axes = Axis(1, sizes[1], coordinates, replace(linear, edges=Edges.PIN)), Axis(0, sizes[0], coordinates, linear)
+        if self.input.dtype is DType.U8:
+            return Resize(self.input, axes, arithmetic=RoundOnce(_COEFFICIENT_BITS, drops_bits=True))
+        return Resize(self.input, axes)
+
+    def _along(self, sizes: Sequence[SizeRule], coordinates: Coordinates, sampler: Sampler) -> Resize:
+        return Resize(self.input, tuple(Axis(index, sizes[index], coordinates, sampler) for index in (1, 0)))

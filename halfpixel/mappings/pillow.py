@@ -1,0 +1,105 @@
+"""`PIL.Image.resize`, on modes F, L, LA, RGB and RGBA."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call, Number, Numbers, Shape, Sizes, everywhere, one_of, per_axis, require_input
+from halfpixel.resize import kernels
+from halfpixel.resize.arithmetic import RoundEachPass
+from halfpixel.resize.arrays import Array
+from halfpixel.resize.coordinates import Alignment, Box, Coordinates, Grid
+from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.sampling import Edges, Filter, Nearest
+from halfpixel.resize.shapes import DType
+from halfpixel.resize.sizes import Extent, SizeRule, ToSize
+
+_KERNELS = {
+    "LANCZOS": kernels.lanczos(3),
+    "BILINEAR": kernels.TRIANGLE,
+    "BICUBIC": kernels.cubic(-0.5),
+    "BOX": kernels.BOX,
+    "HAMMING": kernels.HAMMING,
+}
+# In the order of Image.Resampling.
+FILTERS = ("NEAREST", *_KERNELS)
+_NEWEST = "13"
+
+
+class ImageResize(Call):
+    framework = "pillow"
+
+    input: Shape
+    size: Sizes  # (width, height)
+    resample: Annotated[str, one_of(*FILTERS, aliases={**dict(enumerate(FILTERS)), "ANTIALIAS": "LANCZOS"})] = "BICUBIC"
+    box: Numbers | None = None
+    reducing_gap: Annotated[Number, Field(ge=1)] | None = None
+    # The release whose order of passes is followed. The default is the installed one.
+    version: Annotated[str, Field(pattern=r"^\d{1,4}(\.\d{1,4})*$"), BeforeValidator(str)] | None = None
+
+    def resize(self) -> Resize:
+        return self.resize_to([ToSize(size) for size in reversed(per_axis("size", self.size, 2))])
+
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
+        """The call with these rules for the height and the width."""
+        require_input(self.input, "Pillow", (2, 3), (DType.U8, DType.F32))
+        channels = self.input.dims[2].size if self.input.rank == 3 else 1
+        if channels not in ((1, 2, 3, 4) if self.input.dtype is DType.U8 else (1,)):
+            raise HalfpixelError(f"Pillow has no mode for {self.input}: it takes u8[H,W], u8[H,W,2 to 4] and f32[H,W]")
+        sampler = (
+            Nearest() if self.resample == "NEAREST" else Filter(_KERNELS[self.resample], Edges.DROP, antialias=True)
+        )
+        height, width = (Axis(index, sizes[index], self._coordinates(index), sampler) for index in (0, 1))
+        resize = Resize(self.input, (width, height))
+        if self.resample == "NEAREST":
+            return resize
+        if self.reducing_gap:
+            self._refuse_reduction(resize, self.reducing_gap)
+        if self.input.dtype is DType.F32:
+            return resize
+        # Each pass rounds and clips, so their order shows.
+        resize = replace(resize, arithmetic=RoundEachPass(22), premultiplies=channels in (2, 4))
+        detours = [Detour(self._goes_vertically_first, replace(resize, axes=(height, width)))]
+        if resize.premultiplies and self._covers_image():
+            detours.insert(0, Detour(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ())))
+        return replace(resize, detours=tuple(detours))
+
+    def _coordinates(self, index: int) -> Coordinates:
+        is_nearest = self.resample == "NEAREST"
+        if self.box is None:
+            return Box(running_sum=True) if is_nearest else Grid(Alignment.HALF_PIXEL, precision=DType.F64)
+        start, end = per_axis("box", self.box, 4)[1 - index :: 2]
+        if not 0 <= start < end <= self.input.dims[index].smallest:
+            raise HalfpixelError(f"the box {list(self.box)} is empty or reaches outside the image, {self.input}")
+        return Box(start, end, running_sum=is_nearest)
+
+    def _covers_image(self) -> bool:
+        return self.box in (None, (0, 0, self.input.dims[1].size, self.input.dims[0].size))
+
+    def _goes_vertically_first(self, extents: Sequence[Extent]) -> Array:
+        width, height = extents
+        followed = release(self.version or _installed_version())
+        if followed >= (13, 0):
+            return (height.n > height.o) & (height.n - height.o > 2 * (width.n - width.o))
+        return (height.n > height.o) & (height.n > 100 * width.n) & (followed >= (12, 2))
+
+    def _refuse_reduction(self, resize: Resize, gap: float) -> None:
+        def reduces(extents: Sequence[Extent]) -> Array:
+            width, height = (axis.coordinates.step(extent) for axis, extent in zip(resize.axes, extents, strict=True))
+            return (width >= 2 * gap) | (height >= 2 * gap)
+
+        if True in resize.outcomes(reduces):
+            raise HalfpixelError("reducing_gap makes Pillow call reduce() first, which has no exact form; leave it out")
+
+
+def release(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)), 0)[:2]
+
+
+def _installed_version() -> str:
+    return next((found.version for found in metadata.distributions(name="pillow")), _NEWEST)

@@ -1,0 +1,112 @@
+"""`tf.image.resize`, its `compat.v1` forebears, and the kernels behind both."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call, Shape, Sizes, one_of, per_axis, require_input
+from halfpixel.resize import kernels
+from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
+from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Rounding, Sampler
+from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.resize.sizes import Fit, FitRounding, KeepAspect, SizeRule, ToSize
+
+# The kernel types of ScaleAndTranslate.
+KERNELS = {
+    "triangle": kernels.TRIANGLE,
+    "keyscubic": kernels.cubic(-0.5),
+    "lanczos1": kernels.lanczos(1),
+    "lanczos3": kernels.lanczos(3),
+    "lanczos5": kernels.lanczos(5),
+    "gaussian": kernels.GAUSSIAN,
+    "mitchellcubic": kernels.MITCHELL,
+    "box": kernels.SHARED_BOX,
+}
+# tf.image.resize hands ScaleAndTranslate the scale o/n, which the kernel inverts.
+RESIZE_GRID = Grid(Alignment.HALF_PIXEL, Stepping.INVERTED)
+_LEGACY_METHODS = ("bilinear", "nearest", "bicubic", "area")
+_NEAREST = {"nearest_neighbor": "nearest"}
+# kTableSize in resize_bicubic_op.cc.
+_BICUBIC_PHASES = 1024
+
+
+class _Image(Call):
+    input: Shape
+    size: Sizes
+    preserve_aspect_ratio: bool = False
+
+    def sizes(self) -> list[SizeRule]:
+        require_input(self.input, "TensorFlow's resize", (3, 4))
+        sizes = per_axis("size", self.size, 2)
+        if not self.preserve_aspect_ratio:
+            return [ToSize(size) for size in sizes]
+        return [KeepAspect(tuple(enumerate(sizes, self.input.rank - 3)), Fit.INSIDE, FitRounding.TENSORFLOW)] * 2
+
+
+class ImageResize(_Image):
+    framework = "tensorflow"
+
+    method: Annotated[
+        str, one_of(*_LEGACY_METHODS, "lanczos3", "lanczos5", "gaussian", "mitchellcubic", aliases={**_NEAREST})
+    ] = "bilinear"
+    antialias: bool = False
+
+    def resize(self) -> Resize:
+        kernel = {"bilinear": "triangle", "bicubic": "keyscubic"}.get(self.method, self.method)
+        if kernel in KERNELS and (self.antialias or self.method not in _LEGACY_METHODS):
+            return scale_and_translate(self.input, self.sizes(), [RESIZE_GRID] * 2, kernel, self.antialias)
+        return resize_kernel(self.input, self.sizes(), self.method, False, self.method != "area")
+
+
+class LegacyResize(_Image):
+    framework = "tensorflow-v1"
+
+    method: Annotated[str, one_of(*_LEGACY_METHODS, aliases={**_NEAREST, **dict(enumerate(_LEGACY_METHODS))})] = (
+        "bilinear"
+    )
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def resize(self) -> Resize:
+        if self.half_pixel_centers and (self.align_corners or self.method == "area"):
+            raise HalfpixelError("half_pixel_centers conflicts with align_corners, and with method 'area'")
+        return resize_kernel(self.input, self.sizes(), self.method, self.align_corners, self.half_pixel_centers)
+
+
+def resize_kernel(
+    input: TensorSpec, sizes: Sequence[SizeRule], method: str, align_corners: bool, half_pixel_centers: bool
+) -> Resize:
+    """ResizeBilinear, ResizeNearestNeighbor, ResizeBicubic and ResizeArea."""
+    alignment = Alignment.CORNERS if align_corners else Alignment.ASYMMETRIC
+    if half_pixel_centers:
+        alignment = Alignment.UNSHIFTED if method == "nearest" else Alignment.HALF_PIXEL
+    sampler: Sampler
+    if method == "nearest":
+        sampler = Nearest(Rounding.HALF_UP if align_corners else Rounding.FLOOR)
+    elif method == "bilinear":
+        sampler = Filter(kernels.TRIANGLE)
+    elif method == "area":
+        sampler = Coverage(Edges.REPEAT)
+    elif half_pixel_centers:
+        sampler = Filter(kernels.cubic(-0.5), Edges.DROP, phases=_BICUBIC_PHASES)
+    else:
+        sampler = Filter(kernels.cubic(-0.75), phases=_BICUBIC_PHASES)
+    # CalculateResizeScale aligns corners only where there are two of them, which an area can tell.
+    grids = [Grid(Alignment.ASYMMETRIC if align_corners and size == ToSize(1) else alignment) for size in sizes]
+    return _along(input, sizes, grids, sampler)
+
+
+def scale_and_translate(
+    input: TensorSpec, sizes: Sequence[SizeRule], coordinates: Sequence[Coordinates], kernel: str, antialias: bool
+) -> Resize:
+    return _along(input, sizes, coordinates, Filter(KERNELS[kernel], Edges.DROP, antialias))
+
+
+def _along(
+    input: TensorSpec, sizes: Sequence[SizeRule], coordinates: Sequence[Coordinates], sampler: Sampler
+) -> Resize:
+    """Every kernel but nearest gives float32, whatever it is given."""
+    rules = enumerate(zip(sizes, coordinates, strict=True), input.rank - 3)
+    axes = tuple(Axis(index, size, where, sampler) for index, (size, where) in rules)
+    return Resize(input, axes, output_dtype=None if isinstance(sampler, Nearest) else DType.F32)

@@ -1,0 +1,128 @@
+"""TensorRT's `IResizeLayer`, by its documented formulas in exact arithmetic, and the way back: a layer's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call, Number, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
+from halfpixel.mappings.onnx import Settings
+from halfpixel.resize.coordinates import Stepping
+from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.shapes import DType
+from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
+
+# Each in the order of TensorRT's enum, with ONNX's word for it.
+_MODES = {"NEAREST": "nearest", "LINEAR": "linear", "CUBIC": "cubic"}
+_TRANSFORMATIONS = {"ALIGN_CORNERS": "align_corners", "ASYMMETRIC": "asymmetric", "HALF_PIXEL": "half_pixel"}
+_ROUNDINGS = {"HALF_UP": "round_prefer_ceil", "HALF_DOWN": "round_prefer_floor", "FLOOR": "floor", "CEIL": "ceil"}
+
+# The enum that each of the layer's attributes takes.
+ENUMS = {
+    "resize_mode": "InterpolationMode",
+    "coordinate_transformation": "ResizeCoordinateTransformation",
+    "selector_for_single_pixel": "ResizeSelector",
+    "nearest_rounding": "ResizeRoundMode",
+}
+# How many of the innermost axes a layer can resize.
+INNERMOST_AXES = {"nearest": 3, "linear": 3, "cubic": 2}
+
+
+def _enum(*names: str) -> BeforeValidator:
+    return one_of(*names, aliases={**dict(enumerate(names)), **{f"k{name}": name for name in names}})
+
+
+class ResizeLayer(Call):
+    framework = "tensorrt"
+
+    input: Shape
+    shape: Sizes | None = None
+    scales: Scales | None = None
+    resize_mode: Annotated[str, _enum(*_MODES)] = "NEAREST"
+    coordinate_transformation: Annotated[str, _enum(*_TRANSFORMATIONS)] = "ASYMMETRIC"
+    selector_for_single_pixel: Annotated[str, _enum("FORMULA", "UPPER")] = "FORMULA"
+    nearest_rounding: Annotated[str, _enum(*_ROUNDINGS)] = "FLOOR"
+    cubic_coeff: Number = -0.75
+    exclude_outside: bool = False
+
+    def resize(self) -> Resize:
+        require_input(self.input, "IResizeLayer", range(1, 9), (DType.F16, DType.BF16, DType.F32))
+        require_one(shape=self.shape, scales=self.scales)
+        settings, rank = read_layer(dict(self)), self.input.rank
+        sizes: dict[int, SizeRule]
+        if self.shape is not None:
+            # A fixed shape leaves a varying batch as it is.
+            given = enumerate(per_axis("shape", self.shape, rank))
+            outer = rank - INNERMOST_AXES[settings.mode]
+            varies = [index < outer and dim.size is None for index, dim in enumerate(self.input.dims)]
+            sizes = {i: ToSize(size) for i, size in given if size != self.input.dims[i].size and not varies[i]}
+        else:
+            scales = enumerate(map(np.float32, per_axis("scales", self.scales or (), rank)))
+            sizes = {i: ByScale(float(scale), DType.F32, keeps_scale=False) for i, scale in scales if scale != 1}
+        if sizes and min(sizes) < rank - INNERMOST_AXES[settings.mode]:
+            raise HalfpixelError(
+                f"{self.resize_mode} resizes only the innermost {INNERMOST_AXES[settings.mode]} axes, not axis {min(sizes)}"
+            )
+        resize = Resize(self.input, tuple(exact_axis(settings, index, size) for index, size in sizes.items()))
+        return Resize(self.input, resize.axes, notes=self._notes(resize))
+
+    def _notes(self, resize: Resize) -> tuple[str, ...]:
+        for axis in resize.axes:
+            reach = resize.reach(axis)
+            if self.scales and reach is not None and np.any(reach.n * self.scales[axis.index] != reach.o):
+                return (
+                    "the step is n/o, as TensorRT documents it; whether a layer uses the given scale is unconfirmed",
+                )
+        return ()
+
+
+def exact_axis(settings: Settings, index: int, size: SizeRule) -> Axis:
+    return Axis(index, size, settings.grid(Stepping.PRODUCT_FIRST, DType.F64), settings.sampler())
+
+
+def read_layer(layer: Mapping[str, Any]) -> Settings:
+    """A layer's attributes, with enums by name, in ONNX's words."""
+    coordinates = _TRANSFORMATIONS[layer["coordinate_transformation"]]
+    if coordinates == "half_pixel" and layer["selector_for_single_pixel"] == "UPPER":
+        coordinates = "pytorch_half_pixel"
+    mode, rounding = _MODES[layer["resize_mode"]], _ROUNDINGS[layer["nearest_rounding"]]
+    cubic_a, excludes = float(np.float32(layer["cubic_coeff"])), bool(layer["exclude_outside"]) and mode == "cubic"
+    return Settings(mode, coordinates, rounding, cubic_a, excludes)
+
+
+def has_layer_for(settings: Settings) -> bool:
+    known = (*_TRANSFORMATIONS.values(), "pytorch_half_pixel")
+    return not settings.antialias and settings.coordinate_transformation_mode in known
+
+
+def planned_attributes(node: Mapping[str, Any], opset: int) -> dict[str, Any]:
+    """The layer's attributes for those of an ONNX node."""
+    if opset < 11:
+        return layer_attributes(
+            Settings(node.get("mode", "nearest").replace("bilinear", "linear"), "asymmetric", "floor")
+        )
+    return layer_attributes(
+        Settings(**{field.name: node[field.name] for field in fields(Settings) if field.name in node})
+    )
+
+
+def layer_attributes(settings: Settings) -> dict[str, Any]:
+    """What to set on an `IResizeLayer`, with enums by name."""
+    coordinates = settings.coordinate_transformation_mode
+    attributes: dict[str, Any] = {
+        "resize_mode": settings.mode.upper(),
+        "coordinate_transformation": coordinates.removeprefix("pytorch_").upper(),
+        "selector_for_single_pixel": "UPPER" if coordinates == "pytorch_half_pixel" else "FORMULA",
+    }
+    if settings.mode == "nearest":
+        attributes["nearest_rounding"] = next(
+            name for name, word in _ROUNDINGS.items() if word == settings.nearest_mode
+        )
+    if settings.mode == "cubic":
+        attributes |= {"cubic_coeff": settings.cubic_coeff_a, "exclude_outside": bool(settings.exclude_outside)}
+    return attributes

@@ -1,0 +1,157 @@
+"""`torch.nn.functional.interpolate` and adaptive average pooling, as PyTorch's CPU kernels compute them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import FLOATS, Call, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
+from halfpixel.resize import kernels
+from halfpixel.resize.arithmetic import RoundEachPass
+from halfpixel.resize.arrays import Array
+from halfpixel.resize.coordinates import Alignment, Grid, Stepping
+from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.sampling import Bins, Edges, Filter, Nearest, Sampler
+from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.resize.sizes import ByScale, Extent, SizeRule, ToSize
+
+_RANKS = {
+    "nearest": (3, 4, 5), "nearest-exact": (3, 4, 5), "area": (3, 4, 5),
+    "linear": (3,), "bilinear": (4,), "bicubic": (4,), "lanczos": (4,), "trilinear": (5,),
+}  # fmt: skip
+_ANTIALIAS_KERNELS = {"bilinear": kernels.TRIANGLE, "bicubic": kernels.cubic(-0.5), "lanczos": kernels.lanczos(3)}
+# _use_vectorized_kernel_cond_2d sends outputs up to this height plus width to the channels-last kernel.
+_SMALL_OUTPUT = 128
+
+
+class Interpolate(Call):
+    framework = "torch"
+
+    input: Shape
+    size: Sizes | None = None
+    scale_factor: Scales | None = None
+    mode: Annotated[str, one_of(*_RANKS)] = "nearest"
+    align_corners: bool | None = None
+    recompute_scale_factor: bool | None = None
+    antialias: bool = False
+    memory_format: Annotated[str, one_of("contiguous_format", "channels_last", "channels_last_3d")] = (
+        "contiguous_format"
+    )
+
+    def resize(self) -> Resize:
+        self._validate()
+        count = self.input.rank - 2
+        sizes: list[SizeRule]
+        if self.size is not None:
+            sizes = [ToSize(size) for size in per_axis("size", self.size, count, repeats=True)]
+        else:
+            keeps_scale = not self.recompute_scale_factor and self.mode != "area"
+            factors = per_axis("scale_factor", self.scale_factor or (), count, repeats=True)
+            sizes = [ByScale(factor, keeps_scale=keeps_scale) for factor in factors]
+        channels_last = self.memory_format != "contiguous_format"
+        return upsample(self.input, sizes, self.mode, bool(self.align_corners), self.antialias, channels_last)
+
+    def _validate(self) -> None:
+        takes_uint8 = self.mode not in ("area", "linear", "trilinear")
+        require_input(self.input, f"mode '{self.mode}'", _RANKS[self.mode], FLOATS + (DType.U8,) * takes_uint8)
+        require_one(size=self.size, scale_factor=self.scale_factor)
+        if self.recompute_scale_factor and self.size:
+            raise HalfpixelError("recompute_scale_factor conflicts with size; give scale_factor")
+        if self.align_corners is not None and self.mode in ("nearest", "nearest-exact", "area"):
+            raise HalfpixelError(f"align_corners conflicts with mode '{self.mode}'; leave it out")
+        if self.antialias and self.mode not in _ANTIALIAS_KERNELS:
+            raise HalfpixelError(
+                f"antialias conflicts with mode '{self.mode}'; it is for {', '.join(_ANTIALIAS_KERNELS)}"
+            )
+        if self.mode == "lanczos" and (self.align_corners or not self.antialias):
+            raise HalfpixelError("mode 'lanczos' needs antialias=True and align_corners=False")
+
+
+def upsample(
+    input: TensorSpec,
+    sizes: Sequence[SizeRule],
+    mode: str,
+    align_corners: bool = False,
+    antialias: bool = False,
+    channels_last: bool = False,
+) -> Resize:
+    """ATen's upsample operators and adaptive pooling, which resize the last `len(sizes)` axes."""
+    precision = DType.F64 if input.dtype is DType.F64 else DType.F32
+    if mode == "area":
+        return _along(input, sizes, Grid(Alignment.ASYMMETRIC, precision=precision), Bins())
+    if mode.startswith("nearest"):
+        return _nearest(input, sizes, mode == "nearest-exact", precision, channels_last)
+
+    is_uint8 = input.dtype is DType.U8
+    alignment = Alignment.HALF_PIXEL
+    if align_corners:
+        alignment = Alignment.CORNER_STEP if antialias else Alignment.CORNERS
+        sizes = [_without_scale(size) for size in sizes]
+    # Every kernel but the plain bicubic one copies an axis whose size is unchanged.
+    copies = mode != "bicubic" or antialias or is_uint8
+    grid = Grid(alignment, precision=DType.F64 if is_uint8 else precision, unscaled_at=(1,) * copies)
+    if antialias:
+        sampler = Filter(_ANTIALIAS_KERNELS[mode], Edges.DROP, antialias=True)
+    else:
+        kernel = kernels.cubic(-0.75) if mode == "bicubic" else kernels.TRIANGLE
+        sampler = Filter(kernel, Edges.MERGE if is_uint8 else Edges.REPEAT)
+    resize = _along(input, sizes, grid, sampler)
+    if is_uint8:
+        return replace(resize, arithmetic=RoundEachPass(bits=None))
+    if antialias and not channels_last:
+        _refuse_lone_column(resize)
+    return resize
+
+
+def _along(input: TensorSpec, sizes: Sequence[SizeRule], grid: Grid, sampler: Sampler) -> Resize:
+    """The separable kernels go from the innermost axis outwards."""
+    axes = [Axis(index, size, grid, sampler) for index, size in enumerate(sizes, input.rank - len(sizes))]
+    return Resize(input, tuple(reversed(axes)))
+
+
+def _nearest(
+    input: TensorSpec, sizes: Sequence[SizeRule], exact: bool, precision: DType, channels_last: bool
+) -> Resize:
+    """PyTorch has two nearest kernels, which break ties differently, and picks by layout and output size."""
+    if exact:
+        # Compilers fuse the generic kernel's `scale * (i + 0.5) - 0.5`; the other is nearest_exact_idx.
+        stepping = Stepping.FUSED if precision is DType.F32 else Stepping.RATIO
+        generic = _along(input, sizes, Grid(Alignment.HALF_PIXEL, stepping, precision), Nearest(nudge=0.5))
+        vectorised = _along(input, sizes, Grid(Alignment.UNSHIFTED), Nearest())
+    else:
+        generic = _along(input, sizes, Grid(Alignment.ASYMMETRIC, precision=precision), Nearest())
+        vectorised = _along(input, sizes, Grid(Alignment.ASYMMETRIC, unscaled_at=(1, 2)), Nearest())
+    if channels_last and input.rank > 3 and input.dims[1].smallest > 3:
+        return vectorised
+    if input.rank != 4 or not (exact or precision is DType.F64 or _has_shortcut(generic)):
+        return generic
+    return replace(generic, detours=(Detour(_is_small, vectorised),))
+
+
+def _is_small(extents: Sequence[Extent]) -> Array:
+    return extents[0].o + extents[1].o <= _SMALL_OUTPUT
+
+
+def _has_shortcut(resize: Resize) -> bool:
+    """Whether nearest_idx would drop a scale because the size comes out unchanged or doubled."""
+    reaches = [reach for reach in map(resize.reach, resize.axes) if reach is not None and reach.scale is not None]
+    return any(reach.scale != k and (reach.o == k * reach.n).any() for reach in reaches for k in (1, 2))
+
+
+def _without_scale(size: SizeRule) -> SizeRule:
+    if isinstance(size, ByScale):
+        return replace(size, keeps_scale=False)
+    return replace(size, scale=None) if isinstance(size, ToSize) else size
+
+
+def _refuse_lone_column(resize: Resize) -> None:
+    def is_faulty(extents: Sequence[Extent]) -> Array:
+        width, height = extents
+        return (width.o == 1) & (height.o > 1) & (height.o != height.n)
+
+    width = resize.output.dims[-1]
+    if width.smallest == 1 and width.largest is not None and True in resize.outcomes(is_faulty):
+        raise HalfpixelError(
+            "PyTorch's antialias kernel has a fault when the output is one pixel wide: it repeats the first row. "
+            "Keep the width at 2 or more, or put the input in channels_last, where the kernel is right"
+        )
