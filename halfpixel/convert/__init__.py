@@ -1,0 +1,1 @@
+"""Load a source, plan each resize, emit ONNX, and build engines."""

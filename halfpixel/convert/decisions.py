@@ -1,0 +1,103 @@
+"""What became of a resize and why. `explain`, the command line and the reports all print this."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from halfpixel.convert.planning import native
+from halfpixel.convert.planning.plan import Target
+from halfpixel.convert.sites import Place
+from halfpixel.mappings import tensorrt
+from halfpixel.resize.description import Resize
+from halfpixel.resize.shapes import DType
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to set on one native node or layer. Where it isn't exact, it is the closest there is."""
+
+    settings: dict[str, Any]
+    exact: bool
+    # The worst case for data within ±1, at the largest shape. None where it can't be worked out.
+    error: float | None = 0.0
+    # Why an inexact setting has no error to show, or what an exact one needs around it.
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Decision:
+    node: str
+    place: Place
+    call: str
+    form: str
+    reason: str
+    resize: Resize = field(repr=False)
+    notes: tuple[str, ...] = ()
+    # How far an integer result may be from the source's.
+    levels_off: int = 0
+
+    @property
+    def where(self) -> str:
+        return str(self.place) or self.node
+
+    @cached_property
+    def onnx(self) -> Advice:
+        """The attributes and inputs of an ONNX Resize, as ONNX Runtime reads it."""
+        return _advise(self.resize, Target.ONNXRUNTIME)
+
+    @cached_property
+    def tensorrt(self) -> Advice:
+        """The attributes of an `IResizeLayer`."""
+        return _advise(self.resize, Target.TENSORRT)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "node": self.node,
+            "path": self.place.path,
+            "line": self.place.line,
+            "call": self.call,
+            "input": str(self.resize.input),
+            "output": str(self.resize.output),
+            "form": self.form,
+            "reason": self.reason,
+            "notes": list(self.notes),
+            "onnx": vars(self.onnx),
+            "tensorrt": vars(self.tensorrt),
+        }
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"
+
+
+def _advise(resize: Resize, target: Target) -> Advice:
+    resize = resize.settled()
+    if not resize.axes:
+        return Advice({}, exact=True, remark="nothing is resized")
+    found = None if resize.detours else native.find(resize, resize.axes, target)
+    obstacle = ""
+    if not resize.is_floating or resize.input.dtype not in (DType.F16, DType.BF16, DType.F32):
+        obstacle = f"it would have to compute in float32, and the source works in {resize.input.dtype}"
+    error: float | None = 0.0
+    if found:
+        settings = found.settings
+    else:
+        sample = resize.at([dim.largest or 256 for dim in resize.input.dims])
+        if not sample.axes or any(axis.operands for axis in sample.axes):
+            return Advice({}, exact=False, error=None, remark="its sizes come from the graph, at run time")
+        settings, error = native.closest(sample, target)
+    indices = [axis.index for axis in resize.axes]
+    if not native.fits_runtime(resize.input.rank, indices, settings, rearranged=True):
+        obstacle = obstacle or "one node can't take this many axes"
+    moved = (
+        ""
+        if native.fits_runtime(resize.input.rank, indices, settings)
+        else "move the resized axes last, in NCHW or NCDHW"
+    )
+    values = settings.attributes() if target is Target.ONNXRUNTIME else tensorrt.layer_attributes(settings)
+    if found and found.scales:
+        scales = dict(zip(indices, found.scales, strict=True))
+        values["scales"] = [scales.get(axis, 1.0) for axis in range(resize.input.rank)]
+    else:
+        sizes = [dim.size or str(dim) for dim in resize.output.dims]
+        values["sizes" if target is Target.ONNXRUNTIME else "shape"] = sizes
+    return Advice(values, bool(found) and not obstacle, error, obstacle or moved)

@@ -1,0 +1,63 @@
+"""An exporter follows the model's code at one size. Where the code asks about sizes, try the other answer too."""
+
+import numpy as np
+
+from halfpixel import progress
+from halfpixel.convert.precisions import widened
+from halfpixel.convert.runtime import NoKernelError, Session
+from halfpixel.convert.sites import Doubt, Export
+from halfpixel.convert.sources.source import Source
+from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.resize.declaration import Tensors
+from halfpixel.resize.shapes import DType
+from halfpixel.resize.tolerance import default_tolerance, most_flipped
+
+
+def settle(export: Export, source: Source, precision: DType) -> None:
+    if not export.doubts:
+        return
+    progress.step("Trying the sizes at which the model's code branches")
+    doubts = {tuple(doubt.values.items()): doubt for doubt in reversed(export.doubts)}
+    try:
+        session = Session(export.model)
+    except NoKernelError:
+        session = Session(widened(export.model))
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{export.doubts[0].line} branches on a size, so the graph must be tried: {error}"
+        ) from error
+    for doubt in doubts.values():
+        inputs = source.declaration.seeded_inputs(doubt.values, seed=0)
+        shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
+        try:
+            wanted = source.run(inputs)
+        except HalfpixelError as error:
+            raise HalfpixelError(f"the model itself doesn't take the declared size {shapes}: {error}") from error
+        try:
+            is_right = _agree(
+                wanted, session.run(inputs), precision, max(max(x.shape, default=1) for x in inputs.values())
+            )
+        except HalfpixelError:
+            is_right = False
+        if not is_right:
+            raise frozen(doubt, f", and the graph is wrong at {shapes}")
+
+
+def frozen(doubt: Doubt, detail: str = "") -> HalfpixelError:
+    return HalfpixelError(
+        f"{doubt.line}: the model's code freezes a size here: the export holds only while {doubt.condition}{detail}. "
+        "Keep the size symbolic (no int(), float() or branch on it), or declare only sizes for which that is true"
+    )
+
+
+def _agree(wanted: Tensors, found: Tensors, precision: DType, longest: int) -> bool:
+    for a, b in zip(wanted.values(), found.values(), strict=True):
+        if a.shape != b.shape:
+            return False
+        if DType.of(a.dtype).is_float:
+            tolerance = default_tolerance(a, precision, longest)
+            if not np.allclose(a.astype(float), b.astype(float), rtol=0, atol=tolerance, equal_nan=True):
+                return False
+        elif np.sum(a != b) > most_flipped(a.size, precision):
+            return False
+    return True

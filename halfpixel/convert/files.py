@@ -1,0 +1,79 @@
+"""Files appear whole or not at all, and a failure leaves an earlier file untouched."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from halfpixel.errors import HalfpixelError
+
+AnyPath = str | os.PathLike[str]
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """A private folder beside `path`, from which a finished file can be moved there in one step."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".halfpixel-", dir=path.parent) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise HalfpixelError(f"{path} can't be written: {error.strerror or error}; choose another place") from error
+
+
+def publish(staged: Path, path: Path) -> None:
+    with staged.open("r+b") as file:
+        os.fsync(file.fileno())
+    staged.replace(path)
+
+
+def write(path: AnyPath, content: bytes | str) -> None:
+    path = destination(path)
+    with staging(path) as folder:
+        (folder / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+        publish(folder / "file", path)
+
+
+def destination(path: AnyPath) -> Path:
+    """The file that a write to `path` means: through a link, and never a folder or a device."""
+    resolved = Path(path).expanduser().resolve()
+    if resolved.exists() and not resolved.is_file():
+        raise HalfpixelError(f"{path} can't be written: it is not a regular file; give a file's name")
+    return resolved
+
+
+def require_writable(path: AnyPath) -> None:
+    """Fail now, and not after the work."""
+    with staging(destination(path)):
+        pass
+
+
+def require_distinct(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Each output can be written, and overwrites no input and no other output."""
+    taken = list(inputs)
+    for path in outputs:
+        require_writable(path)
+        if any(_is_same(path, other) for other in taken):
+            raise HalfpixelError(f"{path} is given as an output and as another input or output; choose another name")
+        taken.append(path)
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return a.expanduser().resolve() == b.expanduser().resolve() or a.samefile(b)
+    return False
+
+
+def require_content(path: Path) -> None:
+    """Name the ways in which a file is there and its content is not."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise HalfpixelError(f"{path} can't be read: {error.strerror}; check the path") from error
+    if not start:
+        raise HalfpixelError(f"{path} is empty; copy or export it again")
+    if start == _LFS_POINTER:
+        raise HalfpixelError(f"{path} is a Git LFS pointer, not the file itself; run: git lfs pull")

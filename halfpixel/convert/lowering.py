@@ -1,0 +1,149 @@
+"""Replace each marked resize with the nodes of its plan."""
+
+import json
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from halfpixel.convert import sites
+from halfpixel.convert.decisions import Decision
+from halfpixel.convert.emitting.forms import emit
+from halfpixel.convert.emitting.graph import Builder, Tensor
+from halfpixel.convert.planning.plan import Plan, Target
+from halfpixel.convert.planning.planner import plan
+from halfpixel.convert.sites import Export, Site
+from halfpixel.convert.values import constant_of, declare, names_in
+from halfpixel.errors import located
+from halfpixel.resize.declaration import Declaration
+
+# A folded resize is stored in the file, so one that grows a constant past this is computed instead.
+_MOST_FOLDED = 1 << 22
+_WITHIN_ONE_LEVEL = "within one level of the source, not bit for bit"
+
+
+def decide(export: Export, target: Target) -> list[Decision]:
+    return [_decision(export, node, site, target) for node, site in export.sites.items()]
+
+
+def lower(export: Export, target: Target) -> list[Decision]:
+    decisions = decide(export, target)
+    model = export.model
+    taken = names_in(sites.all_nodes(model))
+    for node, site in export.sites.items():
+        if site.kept_because:
+            continue
+        chosen = _plan(export, site, target)
+        builder = Builder(node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken)
+        source = node.inputs[0]
+        assert source is not None
+        with located(str(site.place) or str(node.name)):
+            if (constant := _foldable(export, node, site)) is not None:
+                result, hints = builder.constant(chosen.resize.apply(constant)), {sites.FOLDED_KEY: "1"}
+            else:
+                x = builder.tensor(source, None if source.dtype else site.resize.input.dtype.numpy)
+                result, hints = emit(chosen, x, _operands(builder, node, site)), {sites.ENTRY_KEY: str(source.name)}
+        _replace(node, builder, result, hints)
+    model.opset_imports.pop(sites.MARKER_DOMAIN, None)
+    return decisions
+
+
+def finish(export: Export, declaration: Declaration) -> None:
+    """State the declared shapes on a graph of our own making, and drop what lowering has left unused."""
+    model = export.model
+    if export.is_repair:
+        return
+    RemoveUnusedNodesPass()(model)
+    names: dict[str, Any] = {}
+    for value, spec in zip(model.graph.inputs, declaration.specs.values(), strict=True):
+        exported = list(value.shape or ())
+        declare(value, spec)
+        names |= {
+            old.value: new
+            for old, new in zip(exported, value.shape or (), strict=False)
+            if isinstance(old, ir.SymbolicDim) and old.value
+        }
+    # Other varying lengths are formulas in the exporter's own symbols, which no runtime reads.
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            if value.shape is not None and not value.shape.is_static():
+                value.shape = ir.Shape([n if isinstance(n, int) else names.get(str(n)) for n in value.shape])
+    model.metadata_props[sites.SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in declaration.specs.items()})
+
+
+def _plan(export: Export, site: Site, target: Target) -> Plan:
+    with located(str(site.place) or site.call):
+        return plan(site.resize, target, export.model.opset_imports[""])
+
+
+def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Decision:
+    decision = Decision(
+        str(node.name), site.place, site.call, "kept", site.kept_because or "", site.resize, site.resize.notes
+    )
+    if site.kept_because:
+        return decision
+    chosen = _plan(export, site, target)
+    if _foldable(export, node, site) is not None:
+        return replace(decision, form="Constant", reason="its input is a constant, so it is worked out now")
+    notes = decision.notes + (_WITHIN_ONE_LEVEL,) * chosen.levels_off
+    return replace(
+        decision, form=chosen.form, reason=site.fault or chosen.reason, notes=notes, levels_off=chosen.levels_off
+    )
+
+
+def _foldable(export: Export, node: ir.Node, site: Site) -> np.ndarray | None:
+    resize = site.resize
+    if export.is_repair or site.operands or not (resize.input.dtype.is_float and resize.input.is_fixed):
+        return None
+    sizes = [math.prod(spec.shape_at({})) for spec in (resize.input, resize.output)]
+    return constant_of(node.inputs[0]) if sizes[1] <= max(sizes[0], _MOST_FOLDED) else None
+
+
+def _operands(builder: Builder, node: ir.Node, site: Site) -> list[Tensor]:
+    operands = []
+    for socket in site.operands:
+        value = node.inputs[socket.position]
+        assert value is not None
+        tensor = builder.tensor(value, socket.dtype.numpy)
+        operands.append(tensor if socket.element is None else builder.op("Gather", tensor, np.int64(socket.element)))
+    return operands
+
+
+def _replace(node: ir.Node, builder: Builder, result: Tensor, hints: dict[str, str]) -> None:
+    """The last new node takes over the old one's name, output and metadata."""
+    assert node.graph is not None
+    old = node.outputs[0]
+    last = result.value.producer()
+    if last is not None and _only_widened(last, old):
+        result = builder.tensor(last.inputs[0])  # type: ignore[arg-type]
+        last, old.dtype = result.value.producer(), result.value.dtype
+    if last is None or last not in builder.nodes:
+        result = builder.node("Identity", [result.value], result.dtype)
+        last = builder.nodes[-1]
+    needed = _needed(builder.nodes, last)
+    last.name, last.doc_string = node.name, node.doc_string
+    last.metadata_props.update(node.metadata_props | hints)
+    result.value.name, result.value.shape, result.value.doc_string = old.name, old.shape, old.doc_string
+    result.value.metadata_props.update(old.metadata_props)
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], needed, [old], [result.value])
+
+
+def _only_widened(last: ir.Node, old: ir.Value) -> bool:
+    """TensorRT allows no uint8 between layers, so a result that is only cast again is left wide."""
+    narrows = last.op_type == "Cast" and last.outputs[0].dtype == ir.DataType.UINT8
+    return narrows and not old.is_graph_output() and all(user.op_type == "Cast" for user in old.consumers())
+
+
+def _needed(nodes: list[ir.Node], last: ir.Node) -> list[ir.Node]:
+    """Without the nodes whose results nothing reads."""
+    needed = []
+    for node in reversed(nodes):
+        if node is last or any(output.uses() for output in node.outputs):
+            needed.append(node)
+        else:
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+    return needed[::-1]

@@ -1,0 +1,1 @@
+"""Choose the form of each resize by comparing tables."""

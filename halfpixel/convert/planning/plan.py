@@ -1,0 +1,129 @@
+"""A plan: the steps that compute one resize exactly, and the reason for them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from halfpixel.errors import HalfpixelError, suggest
+from halfpixel.mappings.onnx import Settings
+from halfpixel.resize.description import Axis, Resize
+
+
+class Target(Enum):
+    TENSORRT = "tensorrt"  # Exact on TensorRT and on ONNX Runtime.
+    ONNXRUNTIME = "onnxruntime"
+
+    @classmethod
+    def named(cls, name: str) -> Target:
+        names = [target.value for target in cls]
+        if str(name).lower() not in names:
+            raise HalfpixelError(f"unknown target '{name}'; {suggest(name, names)}")
+        return cls(name.lower())
+
+    @property
+    def has_doubles(self) -> bool:
+        return self is Target.ONNXRUNTIME
+
+
+class Supply(Enum):
+    """Where a table comes from."""
+
+    CONSTANT = auto()
+    COMPUTED = auto()  # In the graph, in the source's own precision.
+    STORED = auto()  # One for each size of the range.
+    RATIONAL = auto()  # In the graph, in int64, for a source that computes in float64.
+    NARROWED = auto()  # In the graph, in float32, for a source that computes in float64.
+
+
+@dataclass(frozen=True)
+class Native:
+    axes: tuple[Axis, ...]
+    settings: Settings
+    # The node's scales, where it takes those and not sizes.
+    scales: tuple[float, ...] | None = None
+
+    def __str__(self) -> str:
+        return "Resize"
+
+
+@dataclass(frozen=True)
+class Pool:
+    axes: tuple[Axis, ...]
+    windows: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "AveragePool"
+
+
+@dataclass(frozen=True)
+class Mean:
+    axes: tuple[Axis, ...]
+
+    def __str__(self) -> str:
+        return "ReduceMean"
+
+
+@dataclass(frozen=True)
+class Take:
+    axis: Axis
+    supply: Supply
+
+    def __str__(self) -> str:
+        return "Gather"
+
+
+@dataclass(frozen=True)
+class Band:
+    """Gather each output's taps as whole rows, and sum them by weight."""
+
+    axis: Axis
+    supply: Supply
+    # Bring the axis to the front first, which makes the rows long.
+    rotates: bool = False
+    # Outputs are done in this many parts, so that the gathered rows stay in the cache.
+    chunks: int = 1
+    # One Gather and Mul for each tap, and no MatMul.
+    unrolled: bool = False
+
+    def __str__(self) -> str:
+        return "Gather + weighted sum"
+
+
+Step = Native | Pool | Mean | Take | Band
+
+
+@dataclass(frozen=True)
+class Plan:
+    resize: Resize
+    steps: tuple[Step, ...]
+    reason: str
+    detours: tuple[Plan, ...] = ()  # One for each of the resize's.
+
+    @property
+    def native(self) -> Native | None:
+        """The one Resize that does it all, if that is the plan."""
+        only = self.steps[0] if len(self.steps) == 1 and not self.detours else None
+        return only if isinstance(only, Native) else None
+
+    @property
+    def supplies(self) -> set[Supply]:
+        own = {step.supply for step in self.steps if isinstance(step, Take | Band)}
+        return own.union(*(detour.supplies for detour in self.detours))
+
+    @property
+    def levels_off(self) -> int:
+        """How far an integer result may be from the source's."""
+        resize = self.resize
+        rounds_floats = resize.is_floating and not resize.output.dtype.is_float and not resize.only_copies
+        narrows = not resize.is_floating and Supply.NARROWED in self.supplies
+        return max([int(rounds_floats or narrows), *(detour.levels_off for detour in self.detours)])
+
+    @property
+    def form(self) -> str:
+        form = ", ".join(dict.fromkeys(map(str, self.steps))) or "Identity"
+        if not self.resize.is_floating and self.steps:
+            form += " in int32"
+        if Supply.STORED in self.supplies:
+            return f"{form}, with a stored table for each size"
+        return f"{form}, with the table computed in the graph" if self.supplies - {Supply.CONSTANT} else form

@@ -1,0 +1,1 @@
+"""One loader per kind of source. Each exports its model with the resizes marked, and runs the real thing."""

@@ -1,0 +1,1 @@
+"""Somebody else's ONNX file, as a source to repair."""

@@ -1,0 +1,25 @@
+"""PyTorch's resize operators."""
+
+from typing import Any
+
+import numpy as np
+
+# ATen's resize operators, and the mode of each.
+MODES = {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **{
+        f"upsample_{mode}{rank}d": mode
+        for mode, rank in (("linear", 1), ("bilinear", 2), ("trilinear", 3), ("bicubic", 2))
+    },
+    **{f"_upsample_{mode}2d_aa": mode for mode in ("bilinear", "bicubic", "lanczos")},
+    **{f"adaptive_avg_pool{rank}d": "area" for rank in (1, 2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": "area" for rank in (2, 3)},
+}
+
+
+def describe(mode: str, align_corners: Any, antialias: Any, scale: Any) -> str:
+    options = [mode] + ["align_corners"] * bool(align_corners) + ["antialias"] * bool(antialias)
+    if scale is not None:
+        options.append("scale_factor=" + "x".join(f"{factor:g}" for factor in dict.fromkeys(np.ravel(scale))))
+    return ", ".join(options)

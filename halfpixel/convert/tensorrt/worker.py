@@ -1,0 +1,143 @@
+"""Parse and build in a process of its own, because TensorRT's parser can crash.
+
+Reads one job as JSON from standard input, and writes events as lines of JSON to standard output.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+Tell = Callable[..., None]
+_RESIZE_ENUMS = ("resize_mode", "coordinate_transformation", "selector_for_single_pixel", "nearest_rounding")
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    sys.path[:] = job["path"]
+    # The libraries print to standard output themselves.
+    events = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+    def tell(**event: Any) -> None:
+        events.write(json.dumps(event) + "\n")
+
+    try:
+        trt = import_module(job["module"])
+        tell(version=trt.__version__)
+        logger = _logger(trt, tell)
+        builder = trt.Builder(logger)
+    except Exception as error:
+        tell(unavailable=str(error))
+        return
+    _load_plugins(trt, builder, logger, job["plugins"], tell)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    tell(lacks=[operator for operator in job["operators"] if not parser.supports_operator(operator)])
+    # The parser says yes to an empty model, too.
+    parsed = parser.parse_from_file(job["model"]) and network.num_outputs > 0
+    errors = [parser.get_error(i) for i in range(parser.num_errors)]
+    tell(refusals=[(error.node_name(), error.node_operator(), error.desc()) for error in errors], parsed=parsed)
+    if parsed:
+        tell(layers=_resize_layers(trt, network))
+    if parsed and job["engine"]:
+        _build(trt, builder, network, job, tell)
+    tell(finished=True)
+
+
+def _logger(trt: Any, tell: Tell) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.WARNING):
+                tell(log=(int(severity) <= int(trt.ILogger.ERROR), message))
+
+    return Logger()
+
+
+def _load_plugins(trt: Any, builder: Any, logger: Any, paths: list[str], tell: Tell) -> None:
+    import ctypes
+
+    if hasattr(trt, "init_libnvinfer_plugins"):
+        trt.init_libnvinfer_plugins(logger, "")
+    for path in paths:
+        try:
+            # Older plugins register as they load; newer ones wait for the registry to ask.
+            if hasattr(ctypes.CDLL(path, ctypes.RTLD_GLOBAL), "getCreators"):
+                builder.get_plugin_registry().load_library(path)
+        except OSError as error:
+            tell(bad_plugin=str(error))
+            raise SystemExit from error
+
+
+def _resize_layers(trt: Any, network: Any) -> list[dict[str, Any]]:
+    found = []
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type == trt.LayerType.RESIZE:
+            layer.__class__ = trt.IResizeLayer
+            settings = {name: getattr(layer, name).name for name in _RESIZE_ENUMS}
+            settings |= {"cubic_coeff": layer.cubic_coeff, "exclude_outside": bool(layer.exclude_outside)}
+            found.append({"name": layer.name, "output": layer.get_output(0).name, "settings": settings})
+    return found
+
+
+def _build(trt: Any, builder: Any, network: Any, job: dict[str, Any], tell: Tell) -> None:
+    config = builder.create_builder_config()
+    # TF32 keeps 10 bits of each factor, which costs a weighted sum three digits.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    config.progress_monitor = monitor = _monitor(trt, tell)
+    if job["workspace"]:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job["workspace"])
+    # TensorRT-RTX builds for the GPUs on its list, which this one may not be on.
+    if (
+        job["capability"]
+        and hasattr(trt, "ComputeCapability")
+        and not hasattr(trt.ComputeCapability, job["capability"])
+    ):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    for shapes in job["profiles"]:
+        profile = builder.create_optimization_profile()
+        for name, (smallest, preferred, largest) in shapes.items():
+            profile.set_shape(name, smallest, preferred, largest)
+        config.add_optimization_profile(profile)
+    cache = job["timing_cache"] and Path(job["timing_cache"])
+    if cache:
+        timings = config.create_timing_cache(cache.read_bytes())
+        if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
+            tell(bad_cache=True)
+            return
+    engine = builder.build_serialized_network(network, config)
+    del monitor
+    if engine is not None:
+        Path(job["engine"]).write_bytes(memoryview(engine))
+        if cache:
+            cache.write_bytes(memoryview(config.get_timing_cache().serialize()))
+        tell(built=True)
+
+
+def _monitor(trt: Any, tell: Tell) -> Any:
+    phases: dict[str, list[int]] = {}  # Outermost first: steps done, steps in all.
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            phases[name] = [0, max(steps, 1)]
+
+        def step_complete(self, name: str, step: int) -> bool:
+            phases.get(name, [0])[0] = step + 1
+            done = 0.0
+            for finished, steps in reversed(phases.values()):
+                done = min(1.0, (finished + done) / steps)
+            tell(done=done)
+            return True
+
+        def phase_finish(self, name: str) -> None:
+            phases.pop(name, None)
+
+    return Monitor()
+
+
+if __name__ == "__main__":
+    main()
