@@ -1,0 +1,1 @@
+"""Run both sides, compare them, find the cause, and write reports."""
