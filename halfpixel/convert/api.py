@@ -44,11 +44,11 @@ def to_onnx(
         raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
     loaded = load(source, Request(first_of(example_inputs), shapes, input_names, output_names), preprocess)
     export = loaded.export(max(opset, precisions.BFLOAT16_OPSET) if dtype is DType.BF16 else opset, runtime)
+    doubts.settle(export, loaded)
     progress.step("Planning the resizes")
     precisions.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
     decisions = lowering.lower(export, runtime)
     lowering.finish(export, loaded.declaration)
-    doubts.settle(export, loaded, dtype)
     return OnnxResult(export.model, decisions, loaded.declaration, runtime, export.notes)
 
 

@@ -8,6 +8,7 @@ from halfpixel.convert.planning import native
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Place
 from halfpixel.mappings import tensorrt
+from halfpixel.mappings.call import Call
 from halfpixel.resize.description import Resize
 from halfpixel.resize.shapes import DType
 
@@ -35,6 +36,8 @@ class Decision:
     notes: tuple[str, ...] = ()
     # How far an integer result may be from the source's.
     levels_off: int = 0
+    # The call in its framework's own words, where the source has them.
+    descriptor: Call | None = None
 
     @property
     def where(self) -> str:
@@ -56,6 +59,7 @@ class Decision:
             "path": self.place.path,
             "line": self.place.line,
             "call": self.call,
+            "descriptor": self.descriptor and self.descriptor.to_dict(),
             "input": str(self.resize.input),
             "output": str(self.resize.output),
             "form": self.form,

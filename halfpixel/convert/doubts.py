@@ -3,8 +3,9 @@
 import numpy as np
 
 from halfpixel import progress
-from halfpixel.convert.precisions import widened
-from halfpixel.convert.runtime import NoKernelError, Session
+from halfpixel.convert.lowering import lower
+from halfpixel.convert.planning.plan import Target
+from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import Doubt, Export
 from halfpixel.convert.sources.source import Source
 from halfpixel.errors import HalfpixelError, UnavailableError
@@ -13,19 +14,21 @@ from halfpixel.resize.shapes import DType
 from halfpixel.resize.tolerance import default_tolerance, most_flipped
 
 
-def settle(export: Export, source: Source, precision: DType) -> None:
+def settle(export: Export, source: Source) -> None:
+    """Tried on a copy in the model's own precision, so that the verdict doesn't hang on any option."""
     if not export.doubts:
         return
     progress.step("Trying the sizes at which the model's code branches")
-    doubts = {tuple(doubt.values.items()): doubt for doubt in reversed(export.doubts)}
+    doubts = {tuple(doubt.values.items()): doubt for doubt in export.doubts}
+    trial = export.copy()
+    lower(trial, Target.ONNXRUNTIME)
     try:
-        session = Session(export.model)
-    except NoKernelError:
-        session = Session(widened(export.model))
+        session = Session(trial.model)
     except UnavailableError as error:
         raise UnavailableError(
             f"{export.doubts[0].line} branches on a size, so the graph must be tried: {error}"
         ) from error
+    export.doubts = []
     for doubt in doubts.values():
         inputs = source.declaration.seeded_inputs(doubt.values, seed=0)
         shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
@@ -34,9 +37,7 @@ def settle(export: Export, source: Source, precision: DType) -> None:
         except HalfpixelError as error:
             raise HalfpixelError(f"the model itself doesn't take the declared size {shapes}: {error}") from error
         try:
-            is_right = _agree(
-                wanted, session.run(inputs), precision, max(max(x.shape, default=1) for x in inputs.values())
-            )
+            is_right = _agree(wanted, session.run(inputs), max(max(x.shape, default=1) for x in inputs.values()))
         except HalfpixelError:
             is_right = False
         if not is_right:
@@ -50,14 +51,14 @@ def frozen(doubt: Doubt, detail: str = "") -> HalfpixelError:
     )
 
 
-def _agree(wanted: Tensors, found: Tensors, precision: DType, longest: int) -> bool:
+def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:
     for a, b in zip(wanted.values(), found.values(), strict=True):
         if a.shape != b.shape:
             return False
         if DType.of(a.dtype).is_float:
-            tolerance = default_tolerance(a, precision, longest)
+            tolerance = default_tolerance(a, DType.of(a.dtype), longest)
             if not np.allclose(a.astype(float), b.astype(float), rtol=0, atol=tolerance, equal_nan=True):
                 return False
-        elif np.sum(a != b) > most_flipped(a.size, precision):
+        elif np.sum(a != b) > most_flipped(a.size, DType.F32):
             return False
     return True

@@ -22,6 +22,8 @@ from halfpixel.resize.declaration import Declaration
 
 # A folded resize is stored in the file, so one that grows a constant past this is computed instead.
 _MOST_FOLDED = 1 << 22
+_LAYOUT_BARRIERS = ("Conv", "ConvTranspose", "MatMul", "Reshape", "Shape")
+_DEEPEST_TRANSPOSE = 12
 _WITHIN_ONE_LEVEL = "within one level of the source, not bit for bit"
 
 
@@ -36,16 +38,13 @@ def lower(export: Export, target: Target) -> list[Decision]:
     for node, site in export.sites.items():
         if site.kept_because:
             continue
-        chosen = _plan(export, site, target)
         builder = Builder(node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken)
         source = node.inputs[0]
         assert source is not None
         with located(str(site.place) or str(node.name)):
-            if (constant := _foldable(export, node, site)) is not None:
-                result, hints = builder.constant(chosen.resize.apply(constant)), {sites.FOLDED_KEY: "1"}
-            else:
-                x = builder.tensor(source, None if source.dtype else site.resize.input.dtype.numpy)
-                result, hints = emit(chosen, x, _operands(builder, node, site)), {sites.ENTRY_KEY: str(source.name)}
+            result = _written(builder, export, node, site, target)
+        is_folded = not any(source in written.inputs for written in builder.nodes) and result.value is not source
+        hints = {sites.FOLDED_KEY: "1"} if is_folded else {sites.ENTRY_KEY: str(source.name)}
         _replace(node, builder, result, hints)
     model.opset_imports.pop(sites.MARKER_DOMAIN, None)
     return decisions
@@ -54,6 +53,10 @@ def lower(export: Export, target: Target) -> list[Decision]:
 def finish(export: Export, declaration: Declaration) -> None:
     """State the declared shapes on a graph of our own making, and drop what lowering has left unused."""
     model = export.model
+    if export.has_new_inputs or not export.is_repair:
+        model.metadata_props[sites.SHAPES_KEY] = json.dumps(
+            {name: str(spec) for name, spec in declaration.specs.items()}
+        )
     if export.is_repair:
         return
     RemoveUnusedNodesPass()(model)
@@ -71,7 +74,33 @@ def finish(export: Export, declaration: Declaration) -> None:
         for value in node.outputs:
             if value.shape is not None and not value.shape.is_static():
                 value.shape = ir.Shape([n if isinstance(n, int) else names.get(str(n)) for n in value.shape])
-    model.metadata_props[sites.SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in declaration.specs.items()})
+
+
+def _written(builder: Builder, export: Export, node: ir.Node, site: Site, target: Target) -> Tensor:
+    if (constant := _foldable(export, node, site)) is not None:
+        return builder.constant(site.resize.apply(constant))
+    x, *others = (value for value in node.inputs if value is not None)
+    image = builder.tensor(x, None if x.dtype else site.resize.input.dtype.numpy)
+    if site.per_box:
+        types = (np.float32, np.int32)
+        return site.per_box(site.resize, [image, *map(builder.tensor, others, types)], _operands(builder, node, site))
+    chosen = _plan(export, site, target)
+    if (
+        chosen.native
+        and chosen.native.settings.mode == "cubic"
+        and site.resize.input.rank == 4
+        and _follows_transpose(x)
+    ):
+        # ONNX Runtime would move the transpose past the node, and then find that it has no channels-last cubic kernel.
+        image = builder.op("Reshape", image, np.zeros(4, np.int64))
+    return emit(chosen, image, _operands(builder, node, site))
+
+
+def _follows_transpose(value: ir.Value | None, depth: int = 0) -> bool:
+    node = None if value is None else value.producer()
+    if node is None or node.op_type in _LAYOUT_BARRIERS or depth > _DEEPEST_TRANSPOSE:
+        return False
+    return node.op_type == "Transpose" or any(_follows_transpose(given, depth + 1) for given in node.inputs)
 
 
 def _plan(export: Export, site: Site, target: Target) -> Plan:
@@ -83,8 +112,11 @@ def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Deci
     decision = Decision(
         str(node.name), site.place, site.call, "kept", site.kept_because or "", site.resize, site.resize.notes
     )
+    decision = replace(decision, descriptor=site.descriptor)
     if site.kept_because:
         return decision
+    if site.per_box:
+        return replace(decision, form="Gather + weighted sum", reason="each box has a table of its own")
     chosen = _plan(export, site, target)
     if _foldable(export, node, site) is not None:
         return replace(decision, form="Constant", reason="its input is a constant, so it is worked out now")
@@ -96,7 +128,7 @@ def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Deci
 
 def _foldable(export: Export, node: ir.Node, site: Site) -> np.ndarray | None:
     resize = site.resize
-    if export.is_repair or site.operands or not (resize.input.dtype.is_float and resize.input.is_fixed):
+    if export.is_repair or site.operands or site.per_box or not (resize.input.dtype.is_float and resize.input.is_fixed):
         return None
     sizes = [math.prod(spec.shape_at({})) for spec in (resize.input, resize.output)]
     return constant_of(node.inputs[0]) if sizes[1] <= max(sizes[0], _MOST_FOLDED) else None

@@ -121,7 +121,7 @@ def _data_values(graph: ir.Graph) -> set[ir.Value | None]:
 def _narrowable(node: ir.Node, export: Export, half: ir.DataType) -> tuple[list[int], list[int]]:
     """The float32 inputs that share one type which may be narrow, and the outputs of that type."""
     if site := export.sites.get(node):
-        is_plain = site.resize.input.dtype is site.resize.output.dtype is DType.F32
+        is_plain = site.resize.input.dtype is site.resize.output.dtype is DType.F32 and not site.per_box
         return ([0], [0]) if is_plain else ([], [])
     opset = export.model.opset_imports.get(node.domain, 0)
     if node.op_type in _ALWAYS_WIDE or not onnx.defs.has(node.op_type, opset, node.domain):

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import OutputFixPass
 
+from halfpixel.convert.emitting.graph import Tensor
 from halfpixel.errors import HalfpixelError
+from halfpixel.mappings.call import Call
 from halfpixel.resize.description import Resize
 from halfpixel.resize.shapes import DType
 
@@ -51,6 +54,9 @@ class Site:
     kept_because: str | None = None
     # Why it can't.
     fault: str | None = None
+    descriptor: Call | None = None
+    # Writes a resize that has a table for each of several boxes, given the node's inputs and the operands.
+    per_box: Callable[[Resize, Sequence[Tensor], Sequence[Tensor]], Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,17 @@ class Export:
     sites: dict[ir.Node, Site]
     # Somebody else's file, in which nothing but resizes may change.
     is_repair: bool = False
+    has_new_inputs: bool = False
     doubts: list[Doubt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # Nodes that stay in float32 at any precision.
     wide: set[ir.Node] = field(default_factory=set)
+
+    def copy(self) -> "Export":
+        """With a model of its own, whose weights are shared."""
+        model = self.model.clone()
+        twins = dict(zip(all_nodes(self.model), all_nodes(model), strict=True))
+        return Export(model, {twins[node]: site for node, site in self.sites.items()}, self.is_repair)
 
     def keep_sites_through(self, change: Callable[[], object]) -> None:
         """Make a change to the model that may copy its nodes."""
@@ -96,6 +109,23 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     yield from model.graph.all_nodes()
     for function in model.functions.values():
         yield from function.all_nodes()
+
+
+def require_converted(model: ir.Model) -> None:
+    """Exporters pass on what they can't convert with only a log line, and write Resize nodes that nobody planned."""
+    nodes = [
+        node
+        for node in all_nodes(model)
+        if node.domain != MARKER_DOMAIN and node.op_identifier() not in model.functions
+    ]
+    if escaped := [node.name for node in nodes if node.op_type in ("Resize", "Upsample")]:
+        raise HalfpixelError(
+            f"the exporter wrote the resize {escaped[0]} on its own, so it can't be vouched for; please report this"
+        )
+    if unknown := {node.op_type: node.name for node in nodes if node.domain == "" and not onnx.defs.has(node.op_type)}:
+        raise HalfpixelError(
+            f"the exporter has no ONNX form for {', '.join(f'{op} ({name})' for op, name in unknown.items())}"
+        )
 
 
 def module_path(node: ir.Node) -> str:

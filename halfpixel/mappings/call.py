@@ -16,6 +16,7 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.limits import MAX_DIMENSION
 from halfpixel.resize.notation import parse_shape
 from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.resize.sizes import SizeRule
 
 T = TypeVar("T")
 FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
@@ -80,8 +81,22 @@ class Call(BaseModel):
         """What was given, less the input."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"input"})
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"framework": self.framework, **self.model_dump(mode="json", exclude_unset=True, exclude_none=True)}
+
     def __str__(self) -> str:
         return f"{self.framework}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
+
+
+class ImageCall(Call):
+    """A call on a height and a width, whose size can be given by other rules than its own arguments."""
+
+    @abstractmethod
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize: ...
+
+    @classmethod
+    def size_arguments(cls, height: int, width: int) -> dict[str, Any]:
+        return {"size": (height, width)}
 
 
 def per_axis(name: str, values: Sequence[T], count: int, *, repeats: bool = False) -> tuple[T, ...]:

@@ -45,16 +45,21 @@ def parse_descriptor(descriptor: Any, default_input: TensorSpec | None = None) -
     elif isinstance(descriptor, str | Path):
         descriptor = read_document(Path(descriptor))
     fields = named_fields(descriptor, "a descriptor")
-    if "framework" not in fields:
-        raise HalfpixelError(f"the descriptor needs a 'framework', one of {', '.join(CALLS)}")
-    framework = fields.pop("framework")
-    names = {spelling(name): name for name in CALLS} | _ALIASES
-    if spelling(str(framework)) not in names:
-        raise HalfpixelError(f"unknown framework {framework!r:.80}; {suggest(framework, CALLS)}")
-    call = CALLS[names[spelling(str(framework))]]
+    call = call_class(fields)
+    del fields["framework"]
     if default_input is not None and "input" in call.model_fields:
         fields.setdefault("input", default_input)
     return validate(call, fields, call.framework)
+
+
+def call_class(fields: Mapping[str, Any]) -> type[Call]:
+    if "framework" not in fields:
+        raise HalfpixelError(f"the descriptor needs a 'framework', one of {', '.join(CALLS)}")
+    framework = fields["framework"]
+    names = {spelling(name): name for name in CALLS} | _ALIASES
+    if spelling(str(framework)) not in names:
+        raise HalfpixelError(f"unknown framework {framework!r:.80}; {suggest(framework, CALLS)}")
+    return CALLS[names[spelling(str(framework))]]
 
 
 def read_document(path: Path) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated
 
+from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.call import Call, Shape, Size, one_of, per_axis
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
@@ -61,10 +62,19 @@ def image_resize(input: TensorSpec, sizes: Mapping[int, SizeRule], method: str, 
     else:
         alignment = Alignment.ASYMMETRIC if method == "area" else Alignment.HALF_PIXEL
         grid = Grid(alignment, precision=DType.F64 if input.dtype is DType.F64 else DType.F32)
-    return scale_and_translate(input, {index: (size, grid) for index, size in sizes.items()}, method, antialias)
+    return _along(input, {index: (size, grid) for index, size in sizes.items()}, method, antialias)
 
 
-def scale_and_translate(
+def warp(input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], method: str, antialias: bool) -> Resize:
+    """scale_and_translate."""
+    if method not in ("linear", "cubic", "lanczos3", "lanczos5"):
+        raise HalfpixelError(
+            f"scale_and_translate with method '{method}' has no exact form; use linear, cubic or Lanczos"
+        )
+    return _along(input, rules, method, antialias)
+
+
+def _along(
     input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], method: str, antialias: bool
 ) -> Resize:
     sampler: Sampler

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Number, Shape, everywhere, one_of, per_axis, require_input
+from halfpixel.mappings.call import ImageCall, Number, Shape, everywhere, one_of, per_axis, require_input
 from halfpixel.resize import kernels
-from halfpixel.resize.arithmetic import RoundOnce
+from halfpixel.resize.arithmetic import EvenHalves, RoundOnce
 from halfpixel.resize.coordinates import Alignment, AreaFallback, Coordinates, Grid, Stepping
 from halfpixel.resize.description import Axis, Detour, Resize
 from halfpixel.resize.limits import MAX_DIMENSION
@@ -30,7 +30,7 @@ _EDGES = Grid(Alignment.ASYMMETRIC, Stepping.INVERTED, DType.F64)
 _COEFFICIENT_BITS = 11
 
 
-class ImageResize(Call):
+class ImageResize(ImageCall):
     framework = "opencv"
 
     input: Shape
@@ -47,10 +47,15 @@ class ImageResize(Call):
             raise HalfpixelError("the output has a size of zero: give dsize, or both fx and fy")
         return self.resize_to([ByScale(factor, to_whole=np.rint) for factor in (self.fy, self.fx)])
 
+    @classmethod
+    def size_arguments(cls, height: int, width: int) -> dict[str, Any]:
+        return {"dsize": (width, height)}
+
     def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
-        """The call with these rules for the height and the width."""
         require_input(self.input, "OpenCV", (2, 3), (DType.U8, DType.F32, DType.F64))
         resize = self._filter(sizes)
+        if self.input.dtype is DType.U8 and (halving := self._halving(sizes)):
+            resize = replace(resize, detours=(halving,))
         if not any(isinstance(size, ByScale) for size in sizes):
             return resize
         # An image whose size is unchanged is copied, whatever the factors.
@@ -81,6 +86,20 @@ class ImageResize(Call):
         shrinks = everywhere(lambda extent: _EDGES.step(extent) >= 1)
         area = self._along(sizes, _EDGES, Coverage(sliver=1e-3))
         return replace(self._two_taps(sizes, AreaFallback(), None), detours=(Detour(shrinks, area),))
+
+    def _halving(self, sizes: Sequence[SizeRule]) -> Detour | None:
+        """At exactly a half, linear switches to resizeAreaFast. Its vector code, for the usual channels, agrees."""
+        channels = self.input.dims[2].size if self.input.rank == 3 else 1
+        switches = self.interpolation == "INTER_LINEAR" or (
+            self.interpolation == "INTER_LINEAR_EXACT" and channels != 2
+        )
+        is_vectorised = channels in (1, 3, 4)
+        if not switches or (is_vectorised and not any(isinstance(size, ByScale) for size in sizes)):
+            return None
+        means = self._along(sizes, _CENTRES, Filter(kernels.TRIANGLE, Edges.PIN))
+        halves = EvenHalves.PARTIAL_CELLS if is_vectorised else EvenHalves.EVERYWHERE
+        is_half = everywhere(lambda extent: _EDGES.step(extent) == 2)
+        return Detour(is_half, replace(means, arithmetic=RoundOnce(8, even_halves=halves)))
 
     def _two_taps(self, sizes: Sequence[SizeRule], coordinates: Coordinates, precision: DType | None) -> Resize:
         """Columns beyond the border are pinned to it, while rows keep their weights and repeat it."""

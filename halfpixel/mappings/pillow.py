@@ -4,12 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Number, Numbers, Shape, Sizes, everywhere, one_of, per_axis, require_input
+from halfpixel.mappings.call import (
+    ImageCall,
+    Number,
+    Numbers,
+    Shape,
+    Sizes,
+    everywhere,
+    one_of,
+    per_axis,
+    require_input,
+)
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
@@ -31,7 +41,7 @@ FILTERS = ("NEAREST", *_KERNELS)
 _NEWEST = "13"
 
 
-class ImageResize(Call):
+class ImageResize(ImageCall):
     framework = "pillow"
 
     input: Shape
@@ -45,8 +55,11 @@ class ImageResize(Call):
     def resize(self) -> Resize:
         return self.resize_to([ToSize(size) for size in reversed(per_axis("size", self.size, 2))])
 
+    @classmethod
+    def size_arguments(cls, height: int, width: int) -> dict[str, Any]:
+        return {"size": (width, height)}
+
     def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
-        """The call with these rules for the height and the width."""
         require_input(self.input, "Pillow", (2, 3), (DType.U8, DType.F32))
         channels = self.input.dims[2].size if self.input.rank == 3 else 1
         if channels not in ((1, 2, 3, 4) if self.input.dtype is DType.U8 else (1,)):

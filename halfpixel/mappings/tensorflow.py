@@ -1,12 +1,13 @@
 """`tf.image.resize`, its `compat.v1` forebears, and the kernels behind both."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Shape, Sizes, one_of, per_axis, require_input
+from halfpixel.mappings.call import ImageCall, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.resize import kernels
-from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
+from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Rounding, Sampler
 from halfpixel.resize.shapes import DType, TensorSpec
@@ -31,17 +32,18 @@ _NEAREST = {"nearest_neighbor": "nearest"}
 _BICUBIC_PHASES = 1024
 
 
-class _Image(Call):
+class _Image(ImageCall):
     input: Shape
     size: Sizes
     preserve_aspect_ratio: bool = False
 
-    def sizes(self) -> list[SizeRule]:
+    def resize(self) -> Resize:
         require_input(self.input, "TensorFlow's resize", (3, 4))
         sizes = per_axis("size", self.size, 2)
         if not self.preserve_aspect_ratio:
-            return [ToSize(size) for size in sizes]
-        return [KeepAspect(tuple(enumerate(sizes, self.input.rank - 3)), Fit.INSIDE, FitRounding.TENSORFLOW)] * 2
+            return self.resize_to([ToSize(size) for size in sizes])
+        box = tuple(enumerate(sizes, self.input.rank - 3))
+        return self.resize_to([KeepAspect(box, Fit.INSIDE, FitRounding.TENSORFLOW)] * 2)
 
 
 class ImageResize(_Image):
@@ -52,11 +54,11 @@ class ImageResize(_Image):
     ] = "bilinear"
     antialias: bool = False
 
-    def resize(self) -> Resize:
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
         kernel = {"bilinear": "triangle", "bicubic": "keyscubic"}.get(self.method, self.method)
         if kernel in KERNELS and (self.antialias or self.method not in _LEGACY_METHODS):
-            return scale_and_translate(self.input, self.sizes(), [RESIZE_GRID] * 2, kernel, self.antialias)
-        return resize_kernel(self.input, self.sizes(), self.method, False, self.method != "area")
+            return scale_and_translate(self.input, sizes, [RESIZE_GRID] * 2, kernel, self.antialias)
+        return resize_kernel(self.input, sizes, self.method, False, self.method != "area")
 
 
 class LegacyResize(_Image):
@@ -68,10 +70,10 @@ class LegacyResize(_Image):
     align_corners: bool = False
     half_pixel_centers: bool = False
 
-    def resize(self) -> Resize:
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
         if self.half_pixel_centers and (self.align_corners or self.method == "area"):
             raise HalfpixelError("half_pixel_centers conflicts with align_corners, and with method 'area'")
-        return resize_kernel(self.input, self.sizes(), self.method, self.align_corners, self.half_pixel_centers)
+        return resize_kernel(self.input, sizes, self.method, self.align_corners, self.half_pixel_centers)
 
 
 def resize_kernel(
@@ -101,6 +103,13 @@ def scale_and_translate(
     input: TensorSpec, sizes: Sequence[SizeRule], coordinates: Sequence[Coordinates], kernel: str, antialias: bool
 ) -> Resize:
     return _along(input, sizes, coordinates, Filter(KERNELS[kernel], Edges.DROP, antialias))
+
+
+def crop_and_resize(input: TensorSpec, sizes: Sequence[SizeRule], method: str, fill: float) -> Resize:
+    """For one box that covers the image. Each real box puts its own edges in."""
+    sampler = Filter(kernels.TRIANGLE) if method == "bilinear" else Nearest(Rounding.HALF_UP)
+    resize = _along(input, sizes, [Crop(stepping=Stepping.RATIO)] * 2, sampler)
+    return replace(resize, fill=fill, output_dtype=DType.F32)
 
 
 def _along(

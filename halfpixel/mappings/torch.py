@@ -5,7 +5,17 @@ from dataclasses import replace
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import FLOATS, Call, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
+from halfpixel.mappings.call import (
+    FLOATS,
+    ImageCall,
+    Scales,
+    Shape,
+    Sizes,
+    one_of,
+    per_axis,
+    require_input,
+    require_one,
+)
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
@@ -24,7 +34,7 @@ _ANTIALIAS_KERNELS = {"bilinear": kernels.TRIANGLE, "bicubic": kernels.cubic(-0.
 _SMALL_OUTPUT = 128
 
 
-class Interpolate(Call):
+class Interpolate(ImageCall):
     framework = "torch"
 
     input: Shape
@@ -39,7 +49,8 @@ class Interpolate(Call):
     )
 
     def resize(self) -> Resize:
-        self._validate()
+        require_input(self.input, f"mode '{self.mode}'", _RANKS[self.mode])
+        require_one(size=self.size, scale_factor=self.scale_factor)
         count = self.input.rank - 2
         sizes: list[SizeRule]
         if self.size is not None:
@@ -48,13 +59,16 @@ class Interpolate(Call):
             keeps_scale = not self.recompute_scale_factor and self.mode != "area"
             factors = per_axis("scale_factor", self.scale_factor or (), count, repeats=True)
             sizes = [ByScale(factor, keeps_scale=keeps_scale) for factor in factors]
+        return self.resize_to(sizes)
+
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
+        self._validate()
         channels_last = self.memory_format != "contiguous_format"
         return upsample(self.input, sizes, self.mode, bool(self.align_corners), self.antialias, channels_last)
 
     def _validate(self) -> None:
         takes_uint8 = self.mode not in ("area", "linear", "trilinear")
         require_input(self.input, f"mode '{self.mode}'", _RANKS[self.mode], FLOATS + (DType.U8,) * takes_uint8)
-        require_one(size=self.size, scale_factor=self.scale_factor)
         if self.recompute_scale_factor and self.size:
             raise HalfpixelError("recompute_scale_factor conflicts with size; give scale_factor")
         if self.align_corners is not None and self.mode in ("nearest", "nearest-exact", "area"):
@@ -116,10 +130,12 @@ def _nearest(
     if exact:
         # Compilers fuse the generic kernel's `scale * (i + 0.5) - 0.5`; the other is nearest_exact_idx.
         stepping = Stepping.FUSED if precision is DType.F32 else Stepping.RATIO
-        generic = _along(input, sizes, Grid(Alignment.HALF_PIXEL, stepping, precision), Nearest(nudge=0.5))
+        generic = _along(
+            input, sizes, Grid(Alignment.HALF_PIXEL, stepping, precision), Nearest(nudge=0.5, in_float32=True)
+        )
         vectorised = _along(input, sizes, Grid(Alignment.UNSHIFTED), Nearest())
     else:
-        generic = _along(input, sizes, Grid(Alignment.ASYMMETRIC, precision=precision), Nearest())
+        generic = _along(input, sizes, Grid(Alignment.ASYMMETRIC, precision=precision), Nearest(in_float32=True))
         vectorised = _along(input, sizes, Grid(Alignment.ASYMMETRIC, unscaled_at=(1, 2)), Nearest())
     if channels_last and input.rank > 3 and input.dims[1].smallest > 3:
         return vectorised

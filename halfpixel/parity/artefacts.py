@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from halfpixel.convert import files, onnx_files, regions
+from halfpixel.convert import files, onnx_files, precisions, regions
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.convert.sources.onnx.model import input_specs
 from halfpixel.convert.tensorrt.products import Product
 from halfpixel.errors import HalfpixelError
+from halfpixel.resize.declaration import Declaration
 from halfpixel.resize.shapes import DType, TensorSpec
 
 _ENGINES = (".engine", ".plan", ".trt")
@@ -33,19 +34,28 @@ class Artefact:
     product: Product | None = None  # That built the engine, where we know.
     target: Target | None = None
     plugins: Sequence[Path] = ()
+    declaration: Declaration | None = None
 
     @classmethod
     def open(cls, converted: Any, cleanup: ExitStack) -> Artefact:
         """What is in memory is saved first, since the saved file is what gets deployed."""
         if isinstance(converted, EngineResult):
             inner, options = cls.open(converted.onnx, cleanup), converted.options
-            return cls(
-                "the engine", inner.model, inner.path, converted.path, options.product, inner.target, options.plugins
+            return replace(
+                inner, label="the engine", engine=converted.path, product=options.product, plugins=options.plugins
             )
-        if isinstance(converted, OnnxResult | onnx.ModelProto):
-            model = converted.graph if isinstance(converted, OnnxResult) else onnx_files.from_proto(converted)
-            path = cleanup.enter_context(onnx_files.on_disk(model))
-            return cls("the ONNX model", onnx_files.load(path), path, target=getattr(converted, "target", None))
+        if isinstance(converted, OnnxResult):
+            path = cleanup.enter_context(onnx_files.on_disk(converted.graph))
+            return cls(
+                "the ONNX model",
+                onnx_files.load(path),
+                path,
+                target=converted.target,
+                declaration=converted.declaration,
+            )
+        if isinstance(converted, onnx.ModelProto):
+            path = cleanup.enter_context(onnx_files.on_disk(onnx_files.from_proto(converted)))
+            return cls("the ONNX model", onnx_files.load(path), path)
         if not isinstance(converted, str | os.PathLike):
             raise HalfpixelError(
                 "what is checked must be a result of to_onnx or to_tensorrt, or a path to .onnx or .engine"
@@ -58,25 +68,28 @@ class Artefact:
 
     @cached_property
     def inlined(self) -> ir.Model | None:
-        """A copy to look into, with the type of each value."""
-        return self.model and regions.with_types(regions.inlined(self.model))
+        """A copy to look into, which the CPU can run even if the model is in bfloat16."""
+        if self._typed is None or self.precision is not DType.BF16:
+            return self._typed
+        return precisions.widened(self._typed)
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
+        if self.declaration:
+            return dict(self.declaration.specs)
         return input_specs(self.model) if self.model else {}
 
     @cached_property
     def precision(self) -> DType:
         """The narrowest type that it computes in. Stored weights that are widened at once don't count."""
-        nodes = (
-            [node for node in self.inlined.graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
-            if self.inlined
-            else []
-        )
-        found = {value.dtype for node in nodes for value in node.outputs}
-        if self.inlined:
-            found |= {value.dtype for value in self.inlined.graph.outputs}
-        for dtype in (DType.BF16, DType.F16, DType.F32, DType.F64):
-            if ir.DataType.from_numpy(dtype.numpy) in found:
-                return dtype
-        return DType.F32
+        if self._typed is None:
+            return DType.F32
+        graph = self._typed.graph
+        nodes = [node for node in graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
+        found = {value.dtype for value in (*graph.outputs, *(value for node in nodes for value in node.outputs))}
+        floats = (DType.BF16, DType.F16, DType.F32, DType.F64)
+        return next((dtype for dtype in floats if ir.DataType.from_numpy(dtype.numpy) in found), DType.F32)
+
+    @cached_property
+    def _typed(self) -> ir.Model | None:
+        return None if self.model is None else regions.with_types(regions.inlined(self.model))

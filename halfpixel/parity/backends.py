@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.convert import onnx_files, precisions
+from halfpixel.convert import onnx_files
 from halfpixel.convert.regions import Run
 from halfpixel.convert.runtime import CUDA, NoKernelError, Session, onnxruntime
 from halfpixel.convert.tensorrt import builder, products
@@ -50,7 +50,7 @@ def on_cpu(artefact: Artefact) -> Runner:
         except NoKernelError:
             if artefact.precision is not DType.BF16:
                 raise
-            name, session = f"{name} (bfloat16 emulated)", Session(precisions.widened(artefact.inlined))
+            name, session = f"{name} (bfloat16 emulated)", Session(artefact.inlined)
     except NoKernelError as error:
         return replace(_absent(name, error), isolate=lambda run: run.rerun)
     return Runner(Backend(name=name), session.inputs, session.outputs, session.run, lambda run: run.rerun)

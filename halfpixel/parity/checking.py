@@ -140,7 +140,13 @@ class Check:
         if not isinstance(source, OnnxModel) or self.artefact.inlined is None:
             return
         by_name = {region.name: region for region in regions.find(self.artefact.inlined)}
-        for seen in source.run_resizes_alone():
+        sightings = {seen.place.path: seen for seen in source.run_resizes_alone()}
+        runner.report.resizes += [
+            ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
+            for name, region in by_name.items()
+            if name not in sightings and not region.is_pooling
+        ]
+        for seen in sightings.values():
             region = by_name.get(seen.place.path)
             if region and region.entry and (run := region.run_alone(seen.input)):
                 self._decide([resizes.Pair(Probed.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])

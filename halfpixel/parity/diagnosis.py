@@ -11,7 +11,7 @@ from halfpixel.resize.coordinates import Alignment, Grid, Stepping
 from halfpixel.resize.sampling import Bins, Coverage, Edges, Filter, Nearest, Rounding, Sampler
 from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent
-from halfpixel.resize.tables import Table, row_distances
+from halfpixel.resize.tables import Table, distance, identity, row_distances
 
 _KERNELS = (
     kernels.TRIANGLE, kernels.cubic(-0.75), kernels.cubic(-0.5), kernels.lanczos(3), kernels.lanczos(4),
@@ -42,7 +42,7 @@ def explain_difference(source: Table, graph: Table, n: int) -> str:
     differences = min((_differences(a, b) for a, b in pairs), key=len, default=[])
     if not differences and source.taps == graph.taps == 1:
         differences = [
-            f"nearest picks another pixel than the source for {wrong} of {len(source.indices)} outputs, on ties"
+            f"nearest rounding differs on ties, so {wrong} of {len(source.indices)} outputs take another pixel"
         ]
     sentence = "; ".join(differences) or "the weights differ from the source's"
     return f"{sentence}: up to {shift:.2g} px off" if shift >= 0.005 else sentence
@@ -55,20 +55,23 @@ def _differences(source: _Words, graph: _Words) -> list[str]:
 
 def _best_rules(table: Table, n: int) -> list[_Words]:
     o = len(table.indices)
+    if n == o and distance(table, identity(n)) < 1e-3:
+        return [_Words("", step=f"a step of {n}/{o}")]
     rows = np.unique(np.r_[np.linspace(0, o - 1, _ROWS_COMPARED, dtype=int), : min(o, 4), max(o - 4, 0) : o])
     measured = table.rows(rows)
-    scored = [(float(row_distances(measured, made.rows(rows)).mean()), words) for words, made in _rules(table, n)]
-    best = min(score for score, _ in scored)
-    # A few ties in a nearest table don't make it another rule.
-    if best > (0.3 if table.taps == 1 else _EXPLAINS):
-        return []
-    return [words for score, words in scored if score <= best + (1e-9 if table.taps == 1 else best / 2 + 1e-4)]
+    # A nearest rule comes twice, with its ties decided both ways, and each row may follow either.
+    distances: dict[_Words, np.ndarray] = {}
+    for words, made in _rules(table, n):
+        distances[words] = np.minimum(row_distances(measured, made.rows(rows)), distances.get(words, np.inf))
+    best = min(apart.mean() for apart in distances.values())
+    return [words for words, apart in distances.items() if apart.mean() <= min(1.5 * best + 1e-4, _EXPLAINS)]
 
 
 def _rules(table: Table, n: int) -> Iterator[tuple[_Words, Table]]:
     o = len(table.indices)
     samplers = list(_samplers(table, n))
-    yield _Words("adaptive average"), Bins().table(Grid(Alignment.ASYMMETRIC), Extent(np.int64(n), np.int64(o)))
+    if table.taps > 1:
+        yield _Words("adaptive average"), Bins().table(Grid(Alignment.ASYMMETRIC), Extent(np.int64(n), np.int64(o)))
     for alignment, scale in product(Alignment, [None, *_fitted_scales(table, n)]):
         if scale and alignment.inset:
             continue
@@ -83,7 +86,8 @@ def _rules(table: Table, n: int) -> Iterator[tuple[_Words, Table]]:
 
 def _samplers(table: Table, n: int) -> Iterator[tuple[_Words, Sampler]]:
     if table.taps == 1:
-        yield from ((_Words("nearest", rounding=f"rounding {r.value}"), Nearest(r)) for r in _ROUNDINGS)
+        for rounding, nudge in product(_ROUNDINGS, (-1e-6, 1e-6)):
+            yield _Words("nearest", rounding=f"rounding {rounding.value}"), Nearest(rounding, nudge)
         return
     yield _Words("area"), Coverage()
     step = max(n / len(table.indices), 1)
@@ -103,6 +107,8 @@ def _fitted_scales(table: Table, n: int) -> list[float]:
     if len(inner) < 3 or (slope := np.polyfit(inner, centres[inner], 1)[0]) <= 0:
         return []
     scales = {round(1 / slope, digits) for digits in (1, 2, 3, 4)}
+    # A cubic's centre of weight wobbles about its position, which tilts the slope on a short axis.
+    scales |= {round(1 / slope + offset, 2) for offset in (-0.01, 0.01)}
     return sorted(scale for scale in scales if scale > 0 and abs(scale * n / len(centres) - 1) > 2e-4)
 
 

@@ -143,6 +143,8 @@ class _Pair:
 
     def _is_near(self, resize: Resize) -> bool:
         """A quick look at a corner, which rules out most candidates."""
+        if resize.premultiplies:
+            return True
         x, y = self._corner(resize.settled(), None)
         slack = 0.01 * float(np.std(self.x.astype(np.float32))) if DType.of(self.y.dtype).is_float else _NEAR_IN_LEVELS
         return bool(np.mean(np.abs(x - y)) <= slack + self.rounding)

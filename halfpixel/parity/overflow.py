@@ -44,6 +44,7 @@ class Scan:
         self._watched = [
             value for node in graph if node.op_type != "Constant" for value in node.outputs if value.dtype == _HALF
         ]
+        self._nodes = {value: [value.producer(), *value.consumers()] for value in self._watched}
         _widen(model)
         builder = Builder("halfpixel_scan", model.opset_imports[""])
         sizes = [np.abs(builder.tensor(value)) for value in self._watched]
@@ -63,12 +64,7 @@ class Scan:
         large = [
             (value, float(peak)) for value, peak in zip(self._watched, peaks.values(), strict=True) if peak > _LARGEST
         ]
-        nodes = [
-            node
-            for value, _ in large
-            for node in (value.producer(), *value.consumers())
-            if node and node.op_type != "Cast"
-        ]
+        nodes = [node for value, _ in large for node in self._nodes[value] if node and node.op_type != "Cast"]
         if not nodes:
             return None
         # The nodes of a resize's form are named after the resize.

@@ -15,7 +15,7 @@ from halfpixel.parity.fingerprints import Fingerprint
 from halfpixel.parity.reference import Probed
 from halfpixel.parity.report import ResizeResult, Status
 from halfpixel.resize.shapes import DType, TensorSpec
-from halfpixel.resize.tables import Table, distance, identity, rounding_allowance
+from halfpixel.resize.tables import Table, distance, identity, rounding_allowance, worst_case
 
 # Between fingerprints: where two tensors count as the same one, and where as unrelated.
 _SAME, _UNRELATED = 1e-3, 0.5
@@ -142,7 +142,7 @@ def _decide_weights(source: Probed, run: Run, response: probing.Response, epsilo
     allowances = {axis: _allowance(tables[axis][0], shape[axis], epsilon) * gains[axis] for axis in tables}
 
     def total(parts: dict[int, float]) -> float:
-        return sum(part * math.prod(gains.values()) / gains[axis] for axis, part in parts.items())
+        return worst_case(list(parts.values()), list(gains.values()))
 
     result = _result(source, run, Status.PASSED, method="weights", error=total(errors), allowed=total(allowances))
     worst = max(tables, key=lambda axis: errors[axis] / allowances[axis], default=None)

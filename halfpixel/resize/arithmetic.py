@@ -1,6 +1,7 @@
 """How a resize of integer pixels turns weighted sums back into whole levels."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -34,6 +35,15 @@ class RoundEachPass:
         return cast(scaled + np.where(scaled < 0, cast(-0.5, weights.dtype), 0.5), np.int32)
 
 
+class EvenHalves(Enum):
+    """Where a half rounds to the even level, and not up."""
+
+    NOWHERE = auto()
+    # In the last row or column of a halved image, if it covers one pixel and not two.
+    PARTIAL_CELLS = auto()
+    EVERYWHERE = auto()
+
+
 @dataclass(frozen=True)
 class RoundOnce:
     """OpenCV's fixed point: the first pass keeps all its bits, and the second rounds them off."""
@@ -41,6 +51,7 @@ class RoundOnce:
     bits: int
     # VResizeLinear drops 4 bits of each row and 16 of each product, so as to work in int16 lanes.
     drops_bits: bool = False
+    even_halves: EvenHalves = EvenHalves.NOWHERE
 
     def unit(self, weights: Array) -> Array:
         return np.int32(1 << self.bits)

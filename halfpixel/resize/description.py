@@ -80,6 +80,8 @@ class Resize:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if not self.only_copies and (self.output_dtype or self.input.dtype) in (DType.PRED, DType.S64, DType.U64):
+            raise HalfpixelError(f"filtering {self.input.dtype} has no exact form; use nearest, or cast it to float32")
         for axis in self.axes:
             source = self.input.dims[axis.index]
             self._limit(axis, source.largest or source.smallest)

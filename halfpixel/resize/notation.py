@@ -18,7 +18,8 @@ _DIM = re.compile(rf"(?:{_SYMBOL}(?:=|(?=<=)|$))?(?:{_RANGE})?")
 _XLA = re.compile(r"(?P<dtype>[\w.]*)\s*\[(?P<dims>[^][]*)\]\s*(?:\{(?P<layout>[0-9,\s]*)(?::[^{}]*)?\})?")
 _PARENTHESES = re.compile(r"(?:shape\s*)?\((?P<inside>.*)\)", re.IGNORECASE | re.DOTALL)
 _COMMA_OUTSIDE_BRACKETS = re.compile(r"[][(){}]|,")
-_NAMED = re.compile(r"(?P<name>[^][(]+?)\s*[:=]\s*(?P<shape>[\w.]*\s*[\[(].*)|(?P<input>[^][(]+):(?P<plain>[^:]+)")
+# A name may hold colons itself, as TensorFlow's do.
+_NAMED = re.compile(r"(?P<name>[^][(]+?)\s*[:=]\s*(?P<shape>[\w.]*\s*[\[(].*|[^][(:=]+)")
 
 
 def parse_shapes(declaration: Any, depth: int = 0) -> list[TensorSpec]:
@@ -52,7 +53,7 @@ def split_name(text: str) -> tuple[str | None, str]:
     match = _NAMED.fullmatch(text.strip())
     if match is None:
         return None, text
-    return (match["name"] or match["input"]).strip("'\" "), match["shape"] or match["plain"]
+    return match["name"].strip("'\" "), match["shape"]
 
 
 def parse_trtexec(smallest: str | None, preferred: str | None, largest: str | None) -> dict[str, TensorSpec]:

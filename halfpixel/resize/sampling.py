@@ -34,9 +34,12 @@ class Nearest:
     nudge: float = 0.0
     # How close to a half still counts as one.
     tie_width: float = 0.0
+    # PyTorch rounds with floorf, whatever the precision of the position.
+    in_float32: bool = False
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
         x = coordinates.positions(extent) + self.nudge
+        x = cast(x, np.float32) if self.in_float32 else x
         below = np.floor(x)
         match self.rounding:
             case Rounding.FLOOR:

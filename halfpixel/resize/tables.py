@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,6 +80,11 @@ def row_distances(a: Table, b: Table) -> np.ndarray:
 
 def distance(a: Table, b: Table) -> float:
     return float(row_distances(a, b).max())
+
+
+def worst_case(errors: Sequence[float], gains: Sequence[float]) -> float:
+    """A bound for a whole resize: each axis's error, amplified by the gains of the others."""
+    return sum(error * math.prod(gains) / gain for error, gain in zip(errors, gains, strict=True))
 
 
 def rounding_allowance(n: int) -> float:

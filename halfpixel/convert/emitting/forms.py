@@ -13,8 +13,8 @@ from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.emitting.native import native_resize
 from halfpixel.convert.emitting.supplies import supplied
 from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
-from halfpixel.resize.arithmetic import Floating, RoundEachPass, RoundOnce
-from halfpixel.resize.arrays import Array, cast, is_known
+from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
+from halfpixel.resize.arrays import Array, arange, cast, is_known
 from halfpixel.resize.coordinates import is_everywhere_inside
 from halfpixel.resize.description import Resize
 from halfpixel.resize.shapes import DType
@@ -58,6 +58,8 @@ def _passes(plan: Plan, image: Image, extents: Extents) -> Tensor:
     x = image.upright().tensor
     if resize.premultiplies:
         return _unpremultiplied(x)
+    if isinstance(resize.arithmetic, RoundOnce) and not resize.arithmetic.drops_bits:
+        return _rounded_once(x, resize.arithmetic, resize.input.rank, extents)
     return _whole(_filled(x, resize, extents), resize)
 
 
@@ -107,8 +109,6 @@ def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: 
         sums = bands.weighted_sums(rows, table, band, extent.o)
         if isinstance(arithmetic, RoundEachPass):
             sums = _to_level(sums, unit)
-        elif isinstance(arithmetic, RoundOnce) and is_last:
-            sums = _to_level(sums, np.int32(1 << 2 * arithmetic.bits))
     return image.resized(sums, {index: extent.o}, is_upright=False)
 
 
@@ -117,13 +117,27 @@ def _to_level(sums: Tensor, unit: Array) -> Array:
     return np.minimum(np.maximum((sums + unit // 2) // unit, 0), 255)
 
 
+def _rounded_once(sums: Array, arithmetic: RoundOnce, rank: int, extents: Extents) -> Array:
+    unit = np.int32(1 << 2 * arithmetic.bits)
+    if arithmetic.even_halves is not EvenHalves.NOWHERE:
+        goes_down = sums % (2 * unit) == unit // 2
+        if arithmetic.even_halves is EvenHalves.PARTIAL_CELLS:
+            rows, columns = (_along(2 * arange(e.o) + 1 < e.n, index, rank) for index, e in extents.items())
+            goes_down = goes_down & ~(rows & columns)
+        sums = sums - cast(goes_down, np.int32)
+    return _to_level(sums, unit)
+
+
+def _along(vector: Array, axis: int, rank: int) -> Array:
+    shape = [-1] + [1] * (rank - 1 - axis)
+    return np.reshape(vector, shape) if is_known(vector) else vector.builder.op("Reshape", vector, shape)
+
+
 def _filled(x: Array, resize: Resize, extents: Extents) -> Array:
     for axis in resize.axes:
         inside = axis.coordinates.inside(extents[axis.index])
         if not is_everywhere_inside(inside):
-            shape = [-1] + [1] * (resize.input.rank - 1 - axis.index)
-            mask = np.reshape(inside, shape) if is_known(inside) else x.builder.op("Reshape", inside, shape)
-            x = np.where(mask, x, np.asarray(resize.fill).astype(x.dtype))
+            x = np.where(_along(inside, axis.index, resize.input.rank), x, np.asarray(resize.fill).astype(x.dtype))
     return x
 
 

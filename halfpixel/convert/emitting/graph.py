@@ -149,6 +149,9 @@ class Tensor(Deferred):
             return a - a // others[0] * others[0]
         if ufunc in (np.minimum, np.maximum) and builder.opset < _INTEGER_MIN_OPSET:
             return np.where(a < others[0] if ufunc is np.minimum else a > others[0], a, others[0])
+        # ONNX Runtime would turn `x * (1 / y)` into `x / y`, which rounds differently.
+        if ufunc is np.true_divide and _is_neutral(ufunc, operands[0]):
+            return builder.op("Reciprocal", *others)
         if _is_neutral(ufunc, operands[-1]):
             return a
         return builder.op(_SAME_TYPE[ufunc], a, *others)

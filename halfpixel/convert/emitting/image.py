@@ -41,6 +41,11 @@ class Image:
         cut = self.order.index(axis)
         return self._grouped(self.order[:cut], [axis], self.order[cut + 1 :])
 
+    def as_single_rows(self) -> Image:
+        """An upright image as `[rows, 1, 1, last axis]`."""
+        groups: list[list[int]] = [self.order[:-1], [], [], self.order[-1:]]
+        return Image(self._grouped(*groups), tuple(map(self._length, groups)))
+
     def upright(self) -> Image:
         if self.is_upright:
             return self
@@ -52,5 +57,7 @@ class Image:
 
     def _grouped(self, *groups: Sequence[int]) -> Tensor:
         builder = self.tensor.builder
-        shape = [reduce(operator.mul, [self.lengths[axis] for axis in group] or [np.int64(1)]) for group in groups]
-        return builder.op("Reshape", self.tensor, builder.vector(shape))
+        return builder.op("Reshape", self.tensor, builder.vector([self._length(group) for group in groups]))
+
+    def _length(self, group: Sequence[int]) -> Array:
+        return reduce(operator.mul, [self.lengths[axis] for axis in group] or [np.int64(1)])

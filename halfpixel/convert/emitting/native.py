@@ -1,5 +1,7 @@
 """A native Resize node, with the axes moved to where the runtimes have a kernel for them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from halfpixel.convert.emitting.graph import Tensor
@@ -13,6 +15,11 @@ _OPTIONAL_INPUTS_OPSET = 13
 
 
 def native_resize(image: Image, step: Native, sizes: dict[int, Array]) -> Tensor:
+    if step.as_rows:
+        (size,) = sizes.values()
+        rows = image.as_single_rows()
+        moved = replace(step, axes=(replace(step.axes[0], index=3),), as_rows=False)
+        return image.resized(native_resize(rows, moved, {3: size}), sizes, is_upright=False).upright().tensor
     x, builder, rank = image.tensor, image.tensor.builder, len(image.lengths)
     order, added = _arrangement(rank, sorted(sizes), step)
     if order != list(range(rank)):

@@ -1,6 +1,7 @@
 """Find the settings of a native Resize that are exact, under every reading that the target may apply."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import product
@@ -15,7 +16,7 @@ from halfpixel.resize.kernels import TRIANGLE
 from halfpixel.resize.sampling import Edges, Filter, Nearest
 from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, FitRounding, KeepAspect
-from halfpixel.resize.tables import Table, distance, rounding_allowance
+from halfpixel.resize.tables import Table, distance, rounding_allowance, worst_case
 
 COORDINATES_OPSET = 11
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -27,6 +28,26 @@ _ALLOWANCE_BETWEEN_KERNELS = 1e-3
 
 def find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int = 18) -> Native | None:
     """One native Resize for all these axes."""
+    found = _find(resize, axes, target, opset)
+    if found is None or found.settings.mode == "nearest" or len(axes) > 1:
+        return found
+    index, last = axes[0].index, resize.input.rank - 1
+    own = {axis.index for axis in resize.axes}
+    if own == {last} and last == 2:
+        return replace(found, as_rows=True)
+    # With only the width to change, ONNX Runtime takes channels-last for channels-first and filters across channels.
+    return None if own == {last - 2, last - 1} and index == last - 1 else found
+
+
+def find_part(resize: Resize, axis: Axis, target: Target, opset: int) -> Native | None:
+    """A native Resize for one axis, where tables do the others."""
+    found = _find(resize, [axis], target, opset)
+    if found is None or found.settings.mode == "nearest":
+        return found
+    return replace(found, as_rows=True) if axis.index == resize.input.rank - 1 else None
+
+
+def _find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> Native | None:
     if opset < COORDINATES_OPSET:
         return _legacy(resize, axes, target) if opset >= 9 else None
     given = _given_scales(resize, axes) if target is Target.ONNXRUNTIME else None
@@ -47,14 +68,16 @@ def find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int = 18) 
 
 def closest(resize: Resize, target: Target) -> tuple[Settings, float]:
     """For an input of one shape: the native settings with the least worst-case error on data within ±1."""
-    extents = {axis: resize.known_extent(axis) for axis in resize.axes}
+    extents = {axis: extent for axis in resize.axes if (extent := resize.known_extent(axis))}
 
     def error(settings: Settings) -> float:
-        return sum(
-            max(distance(_table(axis, extent), _table(reading, Extent(extent.n, extent.o))) for reading in readings)
-            for axis, extent in extents.items()
-            if extent is not None and (readings := _readings(axis, settings, target))
-        )
+        errors, gains = [], []
+        for axis, extent in extents.items():
+            wanted = _table(axis, extent)
+            tables = [_table(reading, Extent(extent.n, extent.o)) for reading in _readings(axis, settings, target)]
+            errors.append(max(distance(wanted, table) for table in tables))
+            gains.append(max(1, wanted.gain(), tables[0].gain()))
+        return worst_case(errors, gains)
 
     everything = dict.fromkeys([*_candidates(resize.axes[0], target), *_smooth_candidates((-0.75, -0.5), target)])
     return min(((settings, error(settings)) for settings in everything), key=lambda pair: round(pair[1], 6))

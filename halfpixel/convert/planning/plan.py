@@ -42,6 +42,8 @@ class Native:
     settings: Settings
     # The node's scales, where it takes those and not sizes.
     scales: tuple[float, ...] | None = None
+    # The last axis alone, as rows of their own: a 2-D kernel would pass a NaN on to the next row, through a zero weight.
+    as_rows: bool = False
 
     def __str__(self) -> str:
         return "Resize"

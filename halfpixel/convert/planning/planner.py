@@ -68,7 +68,7 @@ def _steps(
     if averages := resize.is_floating and _averages(resize, axes, tables):
         options = [[averages]]
     elif has_native and not whole and len(axes) > 1:
-        singles = [native.find(resize, [axis], target, opset) for axis in axes]
+        singles = [native.find_part(resize, axis, target, opset) for axis in axes]
         options.append([single or step for single, step in zip(singles, options[0], strict=True)])
     arranged = [costs.arrange(steps, typical, target, keeps_order=not resize.is_floating) for steps in options]
     best = min(arranged, key=lambda steps: costs.cost(steps, typical))

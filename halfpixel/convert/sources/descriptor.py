@@ -13,7 +13,7 @@ from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import levels_off
 from halfpixel.convert.sites import Export, Place, Site, marker
 from halfpixel.convert.sources import frameworks
-from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples, output_names
+from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples
 from halfpixel.convert.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.resize.declaration import Tensors
@@ -30,7 +30,8 @@ class Descriptor(Source):
         self.declaration, self.examples = interface.declaration, interface.examples
         ((self._input, spec),) = self.declaration.specs.items()
         self.call = self.call.with_input(spec)
-        (self._output,) = output_names([()], request, [self._input])
+        self._request = request
+        (self._output,) = self.named_outputs(spec, lambda leaf: True)
         self.label, self.is_real = str(self.call), frameworks.is_runnable(self.call)
 
     def export(self, opset: int, target: Target) -> Export:
@@ -38,7 +39,7 @@ class Descriptor(Source):
         x = typed_value(self._input, resize.input)
         node = marker([x], "resize", typed_value(self._output, resize.output))
         graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": opset}, name="resize")
-        return Export(new_model(graph), {node: Site(resize, str(self.call))})
+        return Export(new_model(graph), {node: Site(resize, str(self.call), descriptor=self.call)})
 
     def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
         x, rerun = inputs[self._input], partial(frameworks.run, self.call)

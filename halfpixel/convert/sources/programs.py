@@ -74,6 +74,10 @@ def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
     return own[-1] if own else ""
 
 
+def calling_line() -> str:
+    return users_line((frame.filename, frame.lineno) for frame in traceback.extract_stack())
+
+
 def line_in(stack_trace: str) -> str:
     return users_line((file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', stack_trace))
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Export, Place
 from halfpixel.errors import HalfpixelError, failing_as, suggest
 from halfpixel.resize.declaration import Declaration, Tensors, bind
-from halfpixel.resize.notation import is_by_name
+from halfpixel.resize.notation import is_by_name, parse_shapes
 from halfpixel.resize.shapes import TensorSpec
 
 
@@ -57,6 +58,22 @@ class Source(ABC):
     examples: Tensors | None = None
     # False where only the framework's formula can run here.
     is_real: bool = True
+    _request: Request
+
+    def named_outputs(self, result: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
+        """The tensors of a nested result, named after the keys and positions that lead to them."""
+        own: dict[str, Any] = {}
+        for path, tensor in _leaves(result, is_tensor):
+            name = "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
+            while name in own or name in self.declaration.specs:
+                name += "_out"
+            own[name] = tensor
+        if not own:
+            raise HalfpixelError("the model returns no tensor")
+        names = renamed(list(own), self._request.output_names, "output")
+        if shared := set(names) & set(self.declaration.specs):
+            raise HalfpixelError(f"'{shared.pop()}' names both an input and an output")
+        return dict(zip(names, own.values(), strict=True))
 
     def given(self, examples: Any) -> Tensors:
         """Further examples, under the declaration's names."""
@@ -188,18 +205,33 @@ def named_examples(request: Request, names: Sequence[str]) -> Tensors | None:
     return {name: as_array(given[name]) for name in names}
 
 
-def output_names(paths: Sequence[Sequence[Any]], request: Request, inputs: Sequence[str]) -> list[str]:
-    """Names for nested outputs, from the keys and positions that lead to each."""
-    if not paths:
-        raise HalfpixelError("the model returns no tensor")
-    own: list[str] = []
-    for path in paths:
-        starts_with_key = bool(path) and isinstance(path[0], str)
-        name = "_".join(map(str, path if starts_with_key else ("output", *path)))
-        while name in (*own, *inputs):
-            name += "_out"
-        own.append(name)
-    names = renamed(own, request.output_names, "output")
-    if shared := set(names) & set(inputs):
-        raise HalfpixelError(f"'{shared.pop()}' names both an input and an output")
-    return names
+def parameter_names(function: Any, request: Request, count: int | None) -> list[str]:
+    """The names of a function's tensor inputs: its first parameters, as many as there are examples or shapes."""
+    given = request.examples if request.examples is not None else request.shapes
+    if count is None and given is None and not request.hints:
+        raise HalfpixelError("the model needs example_inputs or shapes, such as --shape 'f32[1,224,224,3]'")
+    if count is None and request.examples is not None:
+        count = len(given) if isinstance(given, Mapping | tuple | list) else 1
+    elif count is None:
+        count = len(request.hints if given is None else given if is_by_name(given) else parse_shapes(given))
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    unnamed = list(given) if not names and is_by_name(given) else ["input"] if count == 1 else []
+    return [*names, *unnamed, *(f"input_{position}" for position in range(len(names), count))][:count]
+
+
+def _leaves(
+    result: Any, is_tensor: Callable[[Any], bool], path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each tensor of a nested result, with the keys and positions that lead to it."""
+    children: Any = ()
+    if is_tensor(result):
+        yield path, result
+    elif isinstance(result, Mapping):
+        children = result.items()
+    elif is_dataclass(result):
+        children = ((part.name, getattr(result, part.name)) for part in fields(result))
+    elif isinstance(result, Sequence) and not isinstance(result, str):
+        children = zip(getattr(result, "_fields", range(len(result))), result, strict=True)
+    for key, child in children:
+        yield from _leaves(child, is_tensor, (*path, key))

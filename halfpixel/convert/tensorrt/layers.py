@@ -26,7 +26,8 @@ _BINARY = {
     "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV", "Min": "MIN", "Max": "MAX", "And": "AND", "Less": "LESS",
     "Greater": "GREATER", "Equal": "EQUAL",
 }  # fmt: skip
-_UNARY = ("Neg", "Abs", "Floor", "Ceil", "Round", "Sin", "Cos", "Exp", "Not")
+_UNARY = {op: op.upper() for op in ("Neg", "Abs", "Floor", "Ceil", "Round", "Sin", "Cos", "Exp", "Not")}
+_UNARY["Reciprocal"] = "RECIP"
 _REDUCTIONS = {"ReduceSum": "SUM", "ReduceMax": "MAX", "ReduceMean": "AVG"}
 _OPSET = 18
 
@@ -82,7 +83,7 @@ class _Layers:
         if op in _BINARY:
             layer = network.add_elementwise(*self._aligned(node.inputs), getattr(trt.ElementWiseOperation, _BINARY[op]))
         elif op in _UNARY:
-            layer = network.add_unary(x, getattr(trt.UnaryOperation, op.upper()))
+            layer = network.add_unary(x, getattr(trt.UnaryOperation, _UNARY[op]))
         elif op in _REDUCTIONS:
             axes = _known(node.inputs[1]) if len(node.inputs) > 1 else range(len(x.shape))
             mask, keeps = sum(1 << int(axis) % len(x.shape) for axis in axes), bool(attributes["keepdims"].value)

@@ -18,7 +18,7 @@ from halfpixel.convert.sites import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Expo
 from halfpixel.convert.sources.onnx.finding import find_sites
 from halfpixel.convert.sources.onnx.reading import SLOW_KERNEL
 from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples, renamed
-from halfpixel.convert.values import declare, real_inputs, spec_of
+from halfpixel.convert.values import constant_of, declare, real_inputs, spec_of
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.resize.declaration import Tensors, noise
 from halfpixel.resize.notation import parse_shape
@@ -80,10 +80,13 @@ class OnnxModel(Source):
 
     def run_resizes_alone(self) -> list[Sighting]:
         """For a model that can't run whole: each resize on noise, where its other inputs are constants."""
-        specs = {node.outputs[0].name: site.resize.input for node, site in self._sites.items()}
-        found = [region for region in regions.find(self._oracle) if region.exit.name in specs]
-        runs = [region.run_alone(_noise_for(specs[region.exit.name])) for region in found]
-        return [_sighting(run) for run in runs if run is not None]
+        shapes = {node.outputs[0].name: _some_input(node, site) for node, site in self._sites.items()}
+        sightings = []
+        for region in regions.find(self._oracle):
+            with suppress(HalfpixelError):
+                if region.exit.name in shapes and (run := region.run_alone(shapes[region.exit.name])):
+                    sightings.append(_sighting(run))
+        return sightings
 
     @property
     def is_real(self) -> bool:  # type: ignore[override]
@@ -141,8 +144,12 @@ def _sighting(run: regions.Run) -> Sighting:
     )
 
 
-def _noise_for(spec: TensorSpec) -> np.ndarray:
-    shape = [dim.size or (1 if axis == 0 else 11 + 2 * axis) for axis, dim in enumerate(spec.dims)]
+def _some_input(node: ir.Node, site: Site) -> np.ndarray:
+    """Noise that the node takes, where a plugin in front of it hides its input's shape."""
+    spec, resized = site.resize.input, [axis.index for axis in site.resize.axes]
+    sizes = constant_of(node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attributes else None
+    kept = [1] * spec.rank if sizes is None else sizes
+    shape = [dim.size or (11 + 2 * axis if axis in resized else kept[axis]) for axis, dim in enumerate(spec.dims)]
     return noise(spec.dtype, shape, np.random.default_rng(0))
 
 

@@ -70,6 +70,7 @@ def to_export(program: Any, declaration: Declaration, outputs: Sequence[str], op
     if model.opset_imports[""] != opset:
         raise HalfpixelError(f"PyTorch's exporter can't write this model in opset {opset}; use {_LOWEST_OPSET}")
     _tidy(model, prefix)
+    sites.require_converted(model)
     sites.name_ends(model, list(declaration.specs), outputs)
     export = Export(
         model, {node: marked[node.attributes["site"].as_int()] for node in sites.markers(model)}, doubts=found

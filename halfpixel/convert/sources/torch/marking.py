@@ -48,14 +48,13 @@ def translation_table() -> dict[Any, Any]:
 
 
 def with_fx_nodes(model: ir.Model, program: Any) -> Iterator[tuple[ir.Node, Any]]:
-    """Each ONNX node that stands for a node of the program. The exporter makes a function of each branch."""
-    modules = dict(program.graph_module.named_modules())
-    graphs = {"": model.graph} | {function.name: function for function in model.functions.values()}
-    for path, module in modules.items():
-        graph = graphs.get(path.replace(".", "__"))
-        if graph is not None and hasattr(module, "graph"):
-            fx_nodes = {f"node_{node.name}": node for node in module.graph.nodes}
-            yield from ((node, fx_nodes[node.name]) for node in list(graph) if node.name in fx_nodes)
+    """Each ONNX node that stands for a node of the program. A branch or a loop's body is named after its module."""
+    modules = {path.replace(".", "__"): module for path, module in program.graph_module.named_modules()}
+    graphs: list[Any] = [*model.graphs(), *model.functions.values()]
+    for graph in graphs:
+        module = modules.get("" if graph is model.graph else graph.name)
+        fx_nodes = {f"node_{node.name}": node for node in module.graph.nodes} if module else {}
+        yield from ((node, fx_nodes[node.name]) for node in list(graph) if node.name in fx_nodes)
 
 
 def site_of(fx: Any, symbols: Symbols, prefix: str) -> Site:

@@ -14,8 +14,8 @@ from halfpixel import progress
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Export
 from halfpixel.convert.sources.programs import running
-from halfpixel.convert.sources.source import Interface, Request, Source, Watcher, as_array, named_examples, output_names
-from halfpixel.convert.sources.torch.signature import Arguments, tensors_in
+from halfpixel.convert.sources.source import Interface, Request, Source, Watcher, as_array, named_examples
+from halfpixel.convert.sources.torch.signature import Arguments
 from halfpixel.convert.sources.torch.tensors import to_tensor
 from halfpixel.convert.sources.torch.watching import run_watched
 from halfpixel.errors import HalfpixelError, failing_as, require
@@ -59,16 +59,30 @@ def _exporter() -> Any:
 
 
 class _Torch(Source):
-    _request: Request
-
     def _outputs(self, result: Any) -> dict[str, Any]:
-        found = list(tensors_in(result))
-        names = output_names([path for path, _ in found], self._request, list(self.declaration.specs))
-        return dict(zip(names, (tensor for _, tensor in found), strict=True))
+        return self.named_outputs(result, torch.is_tensor)
 
     def _tensors(self, inputs: Tensors, model: Any) -> list[Any]:
         device = next((parameter.device for parameter in model.parameters()), "cpu")
         return [to_tensor(inputs[name]).to(device) for name in self.declaration.specs]
+
+    def _varying_axes(self) -> list[dict[int, Any]]:
+        """The exporter is told only which axes vary. What it assumes about them is held to the declaration later."""
+        specs = self.declaration.specs.values()
+        return [{axis: torch.export.Dim.AUTO for axis, dim in enumerate(spec.dims) if dim.variable} for spec in specs]
+
+    def _traced_inputs(self) -> Tensors:
+        """The exporter takes a size of 1 for a constant, and sizes that are equal by chance may hide a branch."""
+        declaration = self.declaration
+        values: Values = declaration.values_of(self.examples) if self.examples else declaration.preferred()
+        wanted: Values = {}
+        for name, variable in declaration.variables.items():
+            nearest = sorted(
+                range(max(variable.low, 2, values[name] - 8), (variable.high or values[name] + 8) + 1)[:17],
+                key=lambda v: abs(v - values[name]),
+            )
+            wanted[name] = next((value for value in nearest if value not in wanted.values()), nearest[0])
+        return self.examples if self.examples and wanted == values else declaration.seeded_inputs(wanted, seed=0)
 
 
 class Module(_Torch):
@@ -96,15 +110,13 @@ class Module(_Torch):
 
         progress.step(f"Tracing {self.label}")
         inputs = self._traced_inputs()
-        dynamic = [
-            {axis: torch.export.Dim.AUTO for axis, dim in enumerate(spec.dims) if dim.variable}
-            for spec in self.declaration.specs.values()
-        ]
         with progress.quietly(*_LOGGERS), _evaluating(self._model), torch.no_grad():
             try:
                 with running(f"exporting {self.label}"):
                     tensors = tuple(self._tensors(inputs, self._model))
-                    program = torch.export.export(Flat(), tensors, dynamic_shapes=(tuple(dynamic),), strict=False)
+                    program = torch.export.export(
+                        Flat(), tensors, dynamic_shapes=(tuple(self._varying_axes()),), strict=False
+                    )
             except HalfpixelError:
                 # If the model doesn't even run on these inputs, that is the better message.
                 self.run(inputs)
@@ -130,19 +142,6 @@ class Module(_Torch):
                 else call()
             )
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
-
-    def _traced_inputs(self) -> Tensors:
-        """The exporter takes a size of 1 for a constant, and sizes that are equal by chance may hide a branch."""
-        declaration = self.declaration
-        values: Values = declaration.values_of(self.examples) if self.examples else declaration.preferred()
-        wanted: Values = {}
-        for name, variable in declaration.variables.items():
-            nearest = sorted(
-                range(max(variable.low, 2, values[name] - 8), (variable.high or values[name] + 8) + 1)[:17],
-                key=lambda v: abs(v - values[name]),
-            )
-            wanted[name] = next((value for value in nearest if value not in wanted.values()), nearest[0])
-        return self.examples if self.examples and wanted == values else declaration.seeded_inputs(wanted, seed=0)
 
 
 class Program(_Torch):
@@ -177,13 +176,12 @@ class Program(_Torch):
         ]
         names = list(self._outputs(pytree.tree_unflatten(leaves, self._program.call_spec.out_spec)))
         with progress.quietly(*_LOGGERS):
-            return _exporter().to_export(self._program, self.declaration, names, opset, "")  # type: ignore[no-any-return]
+            return _exporter().to_export(self._exportable(), self.declaration, names, opset, "")  # type: ignore[no-any-return]
 
     def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
         with progress.quietly(*_LOGGERS), torch.no_grad(), running(self.label):
             module = self._module
-            tensors = iter(self._tensors(inputs, module))
-            leaves = [next(tensors) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
+            leaves = self._with_constants(self._tensors(inputs, module))
 
             def call() -> Any:
                 # The interpreter knows which node runs, and so where each came from.
@@ -194,6 +192,23 @@ class Program(_Torch):
                 run_watched(module, watcher, call, sizes_vary=bool(self.declaration.variables)) if watcher else call()
             )
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
+
+    def _exportable(self) -> Any:
+        """A loaded program with a size such as 14*H can't be decomposed any more, so it is traced again."""
+        sizes = [size for leaf in self._leaves if isinstance(leaf, torch.Tensor) for size in leaf.shape]
+        if all(size.node.expr.is_Atom for size in sizes if isinstance(size, torch.SymInt)):
+            return self._program
+        tensors = self._tensors(self._traced_inputs(), self._module)
+        dynamic = torch.export.ShapesCollection()
+        for tensor, axes in zip(tensors, self._varying_axes(), strict=True):
+            dynamic[tensor] = axes
+        args, kwargs = pytree.tree_unflatten(self._with_constants(tensors), self._program.call_spec.in_spec)
+        with running(f"exporting {self.label}"):
+            return torch.export.export(self._module, args, kwargs, dynamic_shapes=dynamic)
+
+    def _with_constants(self, tensors: list[Any]) -> list[Any]:
+        remaining = iter(tensors)
+        return [next(remaining) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
 
     @cached_property
     def _module(self) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,6 @@ from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.resize.declaration import Tensors
 from halfpixel.resize.notation import is_by_name, parse_shapes
 
-Path = tuple[str | int, ...]
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -63,21 +62,6 @@ class Arguments:
             leaves[position] = tensor
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         return model(*args, **kwargs)
-
-
-def tensors_in(result: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each tensor of a nested result, with the keys and positions that lead to it."""
-    children: Any = ()
-    if isinstance(result, torch.Tensor):
-        yield path, result
-    elif isinstance(result, Mapping):
-        children = result.items()
-    elif dataclasses.is_dataclass(result):
-        children = ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result))
-    elif isinstance(result, tuple | list):
-        children = zip(getattr(result, "_fields", range(len(result))), result, strict=True)
-    for key, child in children:
-        yield from tensors_in(child, (*path, key))
 
 
 def _key(entry: Any) -> Any:

@@ -1,0 +1,1 @@
+"""An image pipeline in front of a model."""

@@ -1,0 +1,1 @@
+"""Keras models, `tf.function`s and SavedModels."""
