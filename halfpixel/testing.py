@@ -8,7 +8,7 @@ from halfpixel.parity.report import Report, Status
 
 
 def assert_parity(source: Any, converted: Any, example_inputs: Any = None, **options: Any) -> Report:
-    """`halfpixel.check`, which raises `AssertionError` if parity fails and `UnavailableError` if it can't be checked."""
+    """`halfpixel.check`, raising `AssertionError` if parity fails and `UnavailableError` if nothing was checked."""
     __tracebackhide__ = True
     report = check(source, converted, example_inputs, **options)
     if report.status is Status.FAILED:

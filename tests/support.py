@@ -99,5 +99,6 @@ def onnx_model(nodes, inputs, outputs, constants=None, opset=18, functions=(), d
 
 def command(*arguments, cwd=None, blocked=(), before=""):
     """The command line in a process of its own, in which the `blocked` modules are not installed."""
-    start = f"import sys; sys.modules.update(dict.fromkeys({list(blocked)})); {before}\nfrom halfpixel.cli import main; main()"
+    start = f"import sys; sys.modules.update(dict.fromkeys({list(blocked)})); {before}\n"
+    start += "from halfpixel.cli import main; main()"
     return subprocess.run([sys.executable, "-c", start, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)

@@ -74,7 +74,7 @@ def _validate(given: Given) -> None:
 def _build(onnx: OnnxResult, build: builder.Options | None) -> tuple[EngineResult | None, HalfpixelError | None]:
     """The ONNX file is worth having even where TensorRT refuses it."""
     try:
-        return build and api.build(onnx, build), None
+        return api.build(onnx, build) if build else None, None
     except HalfpixelError as error:
         return None, error
 

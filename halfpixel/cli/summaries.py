@@ -1,5 +1,6 @@
 """Decisions and interfaces as lines of text."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from halfpixel.convert.decisions import Advice, Decision
@@ -36,9 +37,8 @@ def _explained(decision: Decision) -> Iterator[str]:
         amount = "sizes" if "sizes" in attributes else "scales"
         yield f"    {amount} = {attributes.pop(amount)}"
         inputs = '["x", "", "", "sizes"]' if amount == "sizes" else '["x", "", "scales"]'
-        yield f'    onnx.helper.make_node("Resize", {inputs}, ["y"], {", ".join(f"{k}={v!r}" for k, v in attributes.items())})'.replace(
-            "'", '"'
-        )
+        keywords = ", ".join(f"{name}={json.dumps(value)}" for name, value in attributes.items())
+        yield f'    onnx.helper.make_node("Resize", {inputs}, ["y"], {keywords})'
     yield f"  TensorRT IResizeLayer: {_verdict(decision.tensorrt)}"
     for name, value in decision.tensorrt.settings.items():
         yield f"    layer.{name} = {f'trt.{ENUMS[name]}.{value}' if name in ENUMS else value}"

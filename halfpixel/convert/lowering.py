@@ -151,7 +151,7 @@ def _replace(node: ir.Node, builder: Builder, result: Tensor, hints: dict[str, s
     last = result.value.producer()
     if last is not None and _only_widened(last, old):
         result = builder.tensor(last.inputs[0])  # type: ignore[arg-type]
-        last, old.dtype = result.value.producer(), result.value.dtype
+        last, old.type = result.value.producer(), result.value.type
     if last is None or last not in builder.nodes:
         result = builder.node("Identity", [result.value], result.dtype)
         last = builder.nodes[-1]

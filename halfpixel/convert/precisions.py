@@ -99,7 +99,7 @@ def _coordinate_arithmetic(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     pending = [node.inputs[_COORDINATE_INPUTS[node.op_type]] for node in nodes if node.op_type in _COORDINATE_INPUTS]
     while pending:
         value = pending.pop()
-        node = value and value.producer()
+        node = None if value is None else value.producer()
         if node is not None and node not in wide and node.op_type not in (*_LEARNED, "Shape"):
             wide.add(node)
             pending += node.inputs
@@ -178,7 +178,7 @@ class _Casts:
         self._largest = float(np.finfo(np.float16).max) if half == ir.DataType.FLOAT16 else np.inf
 
     def can_hold(self, node: ir.Node, positions: Sequence[int]) -> bool:
-        """A node stays wide if a constant of its own would overflow, or if a lone one, such as an epsilon, would vanish."""
+        """False if a constant would overflow, or if a lone one, such as an epsilon, would vanish."""
         for position in positions:
             tensor = ir.convenience.get_const_tensor(node.inputs[position])  # type: ignore[arg-type]
             if tensor is not None and self._largest < np.inf:
@@ -204,10 +204,9 @@ class _Casts:
         if (value, graph) not in self._made:
             name = f"{value.name}/{dtype.name.lower()}_{len(self._made)}"
             if (tensor := ir.convenience.get_const_tensor(value)) is not None:
-                lazy = ir.LazyTensor(
-                    lambda: ir.tensor(tensor.numpy().astype(dtype.numpy())), dtype, tensor.shape, name=name
-                )
-                made = ir.Value(name=name, type=ir.TensorType(dtype), shape=tensor.shape, const_value=lazy)
+                shape = ir.Shape(tensor.shape.numpy())
+                lazy = ir.LazyTensor(lambda: ir.tensor(tensor.numpy().astype(dtype.numpy())), dtype, shape, name=name)
+                made = ir.Value(name=name, type=ir.TensorType(dtype), shape=shape, const_value=lazy)
                 graph.register_initializer(made)
             else:
                 graph.insert_before(reader, cast := _cast(value, dtype, name))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, ShapeInferencePass
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, ShapeInferencePass
 
 from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import ENTRY_KEY, FOLDED_KEY
 from halfpixel.convert.values import constant_of
-from halfpixel.errors import HalfpixelError
 from halfpixel.resize.declaration import Tensors
 
 _RESIZES = ("Resize", "Upsample")
@@ -118,7 +118,7 @@ def find(model: ir.Model) -> list[Region]:
     found: list[Region] = []
     for node in graph:
         hinted = values.get(node.metadata_props.get(ENTRY_KEY, ""))
-        region = hinted and _between(model, hinted, node, order)
+        region = _between(model, hinted, node, order) if hinted else None
         if region is None and node.domain == "" and node.op_type in _RESIZES + _POOLINGS and node.inputs[0]:
             region = _between(model, node.inputs[0], node, order)
         if region is None and FOLDED_KEY in node.metadata_props and node.op_type == "Constant":
@@ -129,7 +129,7 @@ def find(model: ir.Model) -> list[Region]:
 
 
 class Exposed:
-    """The model with the ends of these regions among its outputs. That changes what gets fused, so it judges nothing."""
+    """The model with these regions' ends as its outputs. That changes what gets fused, so it judges nothing."""
 
     def __init__(self, model: ir.Model, regions: Sequence[Region]) -> None:
         self._regions = regions
@@ -141,7 +141,7 @@ class Exposed:
         return [
             Run(
                 region,
-                region.entry and seen[region.entry],
+                seen[region.entry] if region.entry else None,
                 seen[region.exit],
                 tuple(map(seen.__getitem__, region.side_inputs)),
             )
@@ -151,7 +151,7 @@ class Exposed:
 
 def exposing(model: ir.Model, wanted: Sequence[ir.Value]) -> Callable[[Tensors], dict[ir.Value, np.ndarray]]:
     """A function that runs the model and gives these of its values."""
-    computed = {str(value.name): value for value in wanted if value.producer() is not None}
+    computed = {str(value.name): value for value in wanted if value.producer() and _stored(value) is None}
 
     @cache
     def session() -> Session:
@@ -159,11 +159,12 @@ def exposing(model: ir.Model, wanted: Sequence[ir.Value]) -> Callable[[Tensors],
         values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
         copy.graph.outputs.clear()
         copy.graph.outputs.extend(values[name] for name in computed)
+        RemoveUnusedNodesPass()(copy)
         return Session(copy, optimises=False)
 
     def read(feeds: Tensors) -> dict[ir.Value, np.ndarray]:
         known = feeds | (session().run(feeds) if computed else {})
-        return {value: known[value.name] if value.name in known else _weight(value) for value in wanted}
+        return {value: known[value.name] if value.name in known else _stored(value).numpy() for value in wanted}
 
     return read
 
@@ -188,10 +189,8 @@ def downstream(values: Sequence[ir.Value]) -> set[ir.Value]:
     return reached
 
 
-def _weight(value: ir.Value) -> np.ndarray:
-    if value.const_value is None:
-        raise HalfpixelError(f"nothing in the graph gives '{value.name}' a value")
-    return value.const_value.numpy()
+def _stored(value: ir.Value) -> Any:
+    return ir.convenience.get_const_tensor(value)
 
 
 def _reads(node: ir.Node) -> list[ir.Value]:
@@ -217,9 +216,5 @@ def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: dict[ir.Nod
         if reached.intersection(_reads(node)):
             reached.update(node.outputs)
             nodes.append(node)
-            sides += [
-                value
-                for value in _reads(node)
-                if value not in reached and ir.convenience.get_const_tensor(value) is None
-            ]
+            sides += [value for value in _reads(node) if value not in reached and _stored(value) is None]
     return Region(model, last, entry, frozenset(nodes), tuple(dict.fromkeys(sides))) if last in nodes else None

@@ -54,20 +54,19 @@ class ResizeLayer(Call):
         require_input(self.input, "IResizeLayer", range(1, 9), (DType.F16, DType.BF16, DType.F32))
         require_one(shape=self.shape, scales=self.scales)
         settings, rank = read_layer(dict(self)), self.input.rank
+        most = INNERMOST_AXES[settings.mode]
         sizes: dict[int, SizeRule]
         if self.shape is not None:
             # A fixed shape leaves a varying batch as it is.
             given = enumerate(per_axis("shape", self.shape, rank))
-            outer = rank - INNERMOST_AXES[settings.mode]
+            outer = rank - most
             varies = [index < outer and dim.size is None for index, dim in enumerate(self.input.dims)]
             sizes = {i: ToSize(size) for i, size in given if size != self.input.dims[i].size and not varies[i]}
         else:
             scales = enumerate(map(np.float32, per_axis("scales", self.scales or (), rank)))
             sizes = {i: ByScale(float(scale), DType.F32, keeps_scale=False) for i, scale in scales if scale != 1}
-        if sizes and min(sizes) < rank - INNERMOST_AXES[settings.mode]:
-            raise HalfpixelError(
-                f"{self.resize_mode} resizes only the innermost {INNERMOST_AXES[settings.mode]} axes, not axis {min(sizes)}"
-            )
+        if sizes and min(sizes) < rank - most:
+            raise HalfpixelError(f"{self.resize_mode} resizes only the innermost {most} axes, not axis {min(sizes)}")
         resize = Resize(self.input, tuple(exact_axis(settings, index, size) for index, size in sizes.items()))
         return Resize(self.input, resize.axes, notes=self._notes(resize))
 

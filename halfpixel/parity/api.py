@@ -65,7 +65,8 @@ def check(
                 )
 
         reference = _reference(source, example_inputs, shapes, preprocess, hints, only_given_inputs, seed)
-        cpu, audits = None, []
+        cpu: backends.Runner | None = None
+        audits: list[Backend] = []
         if artefact.model is not None:
             for_tensorrt = (meant_for or artefact.target) is not Target.ONNXRUNTIME
             options, audits = _audit(artefact, builder, meant_for is Target.TENSORRT) if for_tensorrt else (None, [])

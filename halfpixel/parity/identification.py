@@ -101,10 +101,10 @@ class _Pair:
         return by_scales(scales)
 
     def _fit_axis(self, resize: Resize, index: int, lowest_remainder: float, zooms: int) -> float:
-        n, o = self.x.shape[index], self.y.shape[index]
+        n, o = int(self.x.shape[index]), int(self.y.shape[index])
         x, y = self._corner(resize, index)
         axis = next((axis for axis in resize.axes if axis.index == index), None)
-        extent = axis and resize.known_extent(axis)
+        extent = resize.known_extent(axis) if axis else None
         low, high = (o + lowest_remainder) / n, (o + lowest_remainder + 1) / n
         if axis is None or extent is None or extent.scale is None:
             return (low + high) / 2

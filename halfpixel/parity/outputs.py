@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Rules:
                     raise HalfpixelError(f"a tolerance must be a finite number, zero or more, and is {value!r}")
 
     def pairs(self, wanted: Sequence[str], found: Sequence[str]) -> list[tuple[str | None, str | None]]:
-        """The source's and the artefact's name for each output to compare: by name where they agree, else by position."""
+        """Each output's name in the source and in the artefact: by name where they agree, else by position."""
         pairs: list[tuple[str | None, str | None]]
         if set(wanted) <= set(found) or set(found) <= set(wanted):
             pairs = [(name, name if name in found else None) for name in wanted]
@@ -51,7 +52,7 @@ class Rules:
         def pick(tolerance: Tolerance) -> float | None:
             if not isinstance(tolerance, Mapping):
                 return tolerance
-            return next((tolerance[name] for name in (*names, "") if name in tolerance), None)
+            return next((tolerance[name] for name in (*names, "") if name is not None and name in tolerance), None)
 
         return pick(self.atol), pick(self.rtol)
 
@@ -93,7 +94,7 @@ def _compare_values(
         counted = np.broadcast_to(
             ~undecided.reshape(undecided.shape + (1,) * (wanted.ndim - undecided.ndim)), wanted.shape
         )
-    wide = np.float32 if dtype.is_float and dtype is not DType.F64 else np.float64
+    wide: Any = np.float32 if dtype.is_float and dtype is not DType.F64 else np.float64
     a, b = wanted.astype(wide, copy=False), found.astype(wide, copy=False)
     special = ~(np.isfinite(a) & np.isfinite(b))
     if not (counted & ~special).any() and np.array_equal(a[special], b[special], equal_nan=True):

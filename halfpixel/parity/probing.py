@@ -33,7 +33,7 @@ class Response:
 
 def measure(function: Function, shape: Sequence[int], dtype: DType, epsilon: float) -> Response:
     """`epsilon` is that of the narrowest type that the function computes in."""
-    if dtype.is_float and math.prod(shape):
+    if dtype.is_float and 0 not in shape:
         prober = _Prober(function, tuple(shape), dtype, epsilon)
         if (tables := prober.tables()) is not None:
             return Response(tables, prober.fill)

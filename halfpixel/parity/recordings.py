@@ -123,5 +123,5 @@ def _read(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"kind": "tuple"}:
             return tuple(value["items"])
         case {"kind": kind, **parts}:
-            return _PARTS[kind](**{name: _read(part, arrays) for name, part in parts.items()})
+            return _PARTS[kind](**{str(name): _read(part, arrays) for name, part in parts.items()})
     return value

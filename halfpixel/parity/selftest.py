@@ -138,7 +138,7 @@ def _form(name: str) -> _Suite:
 
 
 def _by_tables(resize: Resize, x: np.ndarray) -> np.ndarray:
-    """In fixed point the tables are not enough, so the graph with constant tables, in ONNX's own evaluator, stands in."""
+    """Fixed point needs more than the tables, so there the graph for one size, in ONNX's own evaluator, stands in."""
     if resize.is_floating:
         return resize.apply(x)
     builder, value = Builder("fixed", 18), typed_value("input", TensorSpec.of(x))

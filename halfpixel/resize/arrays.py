@@ -4,7 +4,7 @@ Known arrays are NumPy's own. A `Deferred` array exists only at run time: it tak
 NumPy functions, and writes them into a graph.
 """
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 Array: TypeAlias = Any
 
 
-class Deferred(ABC, np.lib.mixins.NDArrayOperatorsMixin):
+class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
     @abstractmethod
     def arange(self) -> Array:
         """0, 1, … up to this scalar."""
@@ -20,6 +20,12 @@ class Deferred(ABC, np.lib.mixins.NDArrayOperatorsMixin):
     @abstractmethod
     def look_up(self, table: np.ndarray) -> Array:
         """The table's rows at these indices."""
+
+    def __array__(self) -> np.ndarray:
+        raise TypeError("a deferred array has no value yet")
+
+    def __bool__(self) -> bool:
+        return bool(self.__array__())
 
 
 def is_known(array: Array) -> bool:

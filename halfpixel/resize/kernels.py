@@ -32,7 +32,8 @@ class Kernel:
 
 def _polynomial(name: str, pieces: Pieces, cubic_a: float | None = None) -> Kernel:
     def weigh(distance: Array) -> Array:
-        x, weight = np.abs(distance), 0
+        x = np.abs(distance)
+        weight: Array = 0
         for end, piece in reversed(list(enumerate(pieces, start=1))):
             weight = np.where(x < end, horner(piece, x), weight)
         return weight

@@ -48,7 +48,8 @@ class DType(Enum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else self.value)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else self.value)
+        return dtype
 
     @property
     def is_float(self) -> bool:
@@ -56,7 +57,7 @@ class DType(Enum):
 
     @property
     def epsilon(self) -> float:
-        return float(ml_dtypes.finfo(self.numpy).eps) if self.is_float else 0.0
+        return float(np.spacing(self.numpy.type(1))) if self.is_float else 0.0
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 
 import numpy as np
@@ -116,8 +117,6 @@ def test_check_names_the_command_that_mends_it():
     halfpixel.to_onnx(ANTIALIAS | {"antialias": False}).save("theirs.onnx")
     done = invoke("check", "case.json", "theirs.onnx")
     assert done.exit_code == 1
-    import shlex
-
     assert invoke(*shlex.split(done.stdout.rpartition("To mend it: halfpixel ")[2])).exit_code == 0
     assert invoke("check", "case.json", "fixed.onnx").exit_code == 0
 

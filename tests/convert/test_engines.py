@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 
 import pytest
 import tensorrt_rtx as trt
@@ -51,7 +52,7 @@ def test_refusals(source, options, cause):
 
 
 def test_named_builder_never_falls_back(monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, "tensorrt", None)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
     with pytest.raises(halfpixel.UnavailableError, match=r"halfpixel\[gpu\]"):
         halfpixel.to_tensorrt(DOUBLING, builder="tensorrt")
 
@@ -61,7 +62,7 @@ def test_layer_that_is_not_the_planned_one_fails_the_build():
     (coefficient,) = (a for a in result.model.graph.node[-1].attribute if a.name == "cubic_coeff_a")
     # The parser reads an integer here as zero.
     coefficient.CopyFrom(make_node("Resize", [], [], cubic_coeff_a=-1).attribute[0])
-    with pytest.raises(halfpixel.HalfpixelError, match="its IResizeLayer has {'cubic_coeff': 0"):
+    with pytest.raises(halfpixel.HalfpixelError, match=r"its IResizeLayer has \{'cubic_coeff': 0"):
         halfpixel.to_tensorrt(result)
 
 

@@ -1,4 +1,5 @@
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -104,7 +105,7 @@ def test_function_is_repaired_in_place_unless_its_callers_differ(calls):
     nodes.append(make_node("Resize", ["a", "", "scales"], ["b"], "inner", **ANTIALIASED))
     function = helper.make_function("theirs", "Shrink", ["a"], ["b"], nodes, [helper.make_opsetid("", 18)])
     ends = ["x", "middle", "y"] if calls == 2 else ["x", "y"]
-    callers = [make_node("Shrink", [a], [b], domain="theirs") for a, b in zip(ends, ends[1:], strict=False)]
+    callers = [make_node("Shrink", [a], [b], domain="theirs") for a, b in pairwise(ends)]
     result = repaired(simple(*callers, constants={}, functions=[function], domains=["theirs"]))
     assert ("Shrink" in operators(result)) == (calls == 1)
 

@@ -11,7 +11,7 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths, Operand
 
 
-def crop_and_resize(resize: Resize, inputs: Sequence[Tensor], operands: Sequence[Array]) -> Tensor:
+def crop_and_resize(resize: Resize, inputs: Sequence[Tensor], operands: Sequence[Array]) -> Array:
     """`inputs` begin with the NHWC images, the boxes as (y1, x1, y2, x2), and the image of each box."""
     images, boxes, owners = inputs[0].astype(np.float32), inputs[1].astype(np.float32), inputs[2].astype(np.int64)
     builder, dims = images.builder, resize.input.dims
@@ -33,4 +33,4 @@ def crop_and_resize(resize: Resize, inputs: Sequence[Tensor], operands: Sequence
         inside = builder.along("Unsqueeze", table.inside, [3 - axis.index, 3]) & inside
     pixels = builder.op("Reshape", images, builder.vector([-1, shape[3]]))
     sums = builder.along("ReduceSum", builder.op("Gather", pixels, cast(cells, np.int32)) * weights, [2, 4], keepdims=0)
-    return np.where(inside, sums, resize.fill)  # type: ignore[return-value]
+    return np.where(inside, sums, resize.fill)

@@ -29,11 +29,11 @@ def emit(plan: Plan, x: Tensor, operands: Sequence[Array] = ()) -> Tensor:
     wide = x.astype(np.float32) if x.dtype == np.uint8 else x
     dims = resize.input.dims
     shape = [np.int64(dim.size) if dim.size else builder.length(wide, axis) for axis, dim in enumerate(dims)]
-    result = _by_size(plan, Image(wide, tuple(shape)), Lengths(shape, dims, operands))
+    result: Tensor = _by_size(plan, Image(wide, tuple(shape)), Lengths(shape, dims, operands))
     return result.astype(resize.output.dtype.numpy)
 
 
-def _by_size(plan: Plan, image: Image, lengths: Lengths) -> Tensor:
+def _by_size(plan: Plan, image: Image, lengths: Lengths) -> Array:
     resize = plan.resize
     extents = {axis.index: resize.known_extent(axis) or axis.extent(lengths) for axis in resize.axes}
     if not plan.detours:
@@ -47,7 +47,7 @@ def _by_size(plan: Plan, image: Image, lengths: Lengths) -> Tensor:
     )
 
 
-def _passes(plan: Plan, image: Image, extents: Extents) -> Tensor:
+def _passes(plan: Plan, image: Image, extents: Extents) -> Array:
     resize = plan.resize
     if not plan.steps:
         return image.tensor
@@ -66,7 +66,8 @@ def _passes(plan: Plan, image: Image, extents: Extents) -> Tensor:
 def _working_dtype(plan: Plan) -> Any:
     resize, dtype = plan.resize, plan.resize.input.dtype
     if not resize.is_floating:
-        return np.int32
+        starts_in_floats = getattr(plan.steps[0], "bytewise", False) and not resize.premultiplies
+        return np.float32 if starts_in_floats else np.int32
     if dtype is DType.F64 or (
         dtype is DType.F16 and resize.output.dtype is dtype and (plan.native or resize.only_copies)
     ):
@@ -80,8 +81,10 @@ def _step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last
     builder = image.tensor.builder
     if isinstance(step, Band):
         return _band(resize, step, image, extents[step.axis.index], is_last=is_last)
+    if isinstance(step, Take):
+        return _take(resize, step, image, extents[step.axis.index])
     image = image.upright()
-    sizes = {axis.index: extents[axis.index].o for axis in ([step.axis] if isinstance(step, Take) else step.axes)}
+    sizes = {axis.index: extents[axis.index].o for axis in step.axes}
     match step:
         case Native():
             x = native_resize(image, step, sizes)
@@ -90,12 +93,17 @@ def _step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last
         case Pool():
             windows = dict(zip(sizes, step.windows, strict=True))
             kernel = [windows.get(axis, 1) for axis in range(2, resize.input.rank)]
-            x = builder.op("AveragePool", image.tensor, kernel_shape=kernel, strides=kernel)
-        case Take():
-            indices = supplied(resize, step.axis, extents[step.axis.index], step.supply)[0].indices
-            flat = indices.ravel() if is_known(indices) else builder.op("Reshape", indices, [-1])
-            x = builder.op("Gather", image.tensor, cast(flat, np.int32), axis=step.axis.index)
+            x = builder.op("AveragePool", image.tensor, kernel_shape=kernel, strides=kernel, count_include_pad=1)
     return image.resized(x, sizes)
+
+
+def _take(resize: Resize, take: Take, image: Image, extent: Extent) -> Image:
+    builder, index = image.tensor.builder, take.axis.index
+    indices = supplied(resize, take.axis, extent, take.supply)[0].indices
+    flat = cast(indices.ravel() if is_known(indices) else builder.op("Reshape", indices, [-1]), np.int32)
+    image = image.turned(index) if take.rotates else image
+    x, axis = (image.tensor, index) if image.is_upright else (image.rows(index), 1)
+    return image.resized(builder.op("Gather", x, flat, axis=axis), {index: extent.o}, is_upright=image.is_upright)
 
 
 def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: bool) -> Image:
@@ -141,15 +149,15 @@ def _filled(x: Array, resize: Resize, extents: Extents) -> Array:
     return x
 
 
-def _whole(x: Array, resize: Resize) -> Tensor:
+def _whole(x: Array, resize: Resize) -> Array:
     """A filtered integer image, back in whole levels."""
     dtype, arithmetic = resize.output.dtype, resize.arithmetic
     if dtype.is_float or x.dtype.kind != "f" or not isinstance(arithmetic, Floating):
-        return x  # type: ignore[no-any-return]
+        return x
     levels = np.iinfo(dtype.numpy)
     x = x if arithmetic.truncates else np.floor(x + 0.5)
     x = np.minimum(np.maximum(x, float(levels.min)), float(levels.max))
-    return x.astype(np.int32 if dtype.numpy.itemsize <= 4 else dtype.numpy)  # type: ignore[no-any-return]
+    return x.astype(np.int32 if dtype.numpy.itemsize <= 4 else dtype.numpy)
 
 
 def _split_alpha(x: Tensor) -> tuple[Array, Array]:
@@ -157,14 +165,14 @@ def _split_alpha(x: Tensor) -> tuple[Array, Array]:
     return x.builder.op("Slice", x, [0], [-1], [2]), x.builder.op("Slice", x, [-1], [end], [2])
 
 
-def _premultiplied(x: Tensor) -> Tensor:
+def _premultiplied(x: Tensor) -> Array:
     """Pillow's MULDIV255."""
     colour, alpha = _split_alpha(x)
     product = colour * alpha + 128
     return x.builder.op("Concat", (product // 256 + product) // 256, alpha, axis=2)
 
 
-def _unpremultiplied(x: Tensor) -> Tensor:
+def _unpremultiplied(x: Tensor) -> Array:
     colour, alpha = _split_alpha(x)
     restored = np.minimum(colour * 255 // np.where(alpha == 0, 255, alpha), 255)
     return x.builder.op("Concat", restored, alpha, axis=2)

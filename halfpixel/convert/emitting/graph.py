@@ -135,9 +135,6 @@ class Tensor(Deferred):
             raise NotImplementedError(f"a deferred array can't be indexed with {index}")
         return self.builder.along("Unsqueeze", self, [-1])
 
-    def __bool__(self) -> bool:
-        raise TypeError("a deferred array has no value yet")
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Array, **options: Any) -> Array:
         builder = self.builder
         if ufunc in _NEGATIONS:

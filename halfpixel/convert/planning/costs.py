@@ -24,14 +24,14 @@ class Work:
         return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-PRICES = astuple(Work(gathered=0.25, rows=12.0, transposed=0.35, written=0.3))
+PRICES = astuple(Work(gathered=0.12, rows=17.0, transposed=0.68, written=0.71))
 # ONNX Runtime's own kernels, per output element.
 _NATIVE_PRICES = {"nearest": 0.6, "linear": 1.5, "cubic": 70.0}
 _ANTIALIAS_PRICE_PER_TAP = 0.5
-# Gathered elements per chunk that stay in a core's cache.
-_CHUNK = 1 << 17
-# Each chunk is a kernel launch on a GPU.
-_MOST_CHUNKS = {Target.TENSORRT: 8, Target.ONNXRUNTIME: 32}
+_POOL_PRICE_PER_TAP = 1.0
+# Gathered elements per chunk: what stays in a core's cache, and what is worth a kernel launch on a GPU.
+_CHUNK = {Target.ONNXRUNTIME: 1 << 17, Target.TENSORRT: 1 << 19}
+_MOST_CHUNKS = 32
 _MOST_AXES_REORDERED = 3
 
 
@@ -47,11 +47,17 @@ class Typical:
 
 
 def arrange(steps: Sequence[Step], typical: Typical, target: Target, *, keeps_order: bool) -> tuple[Step, ...]:
-    reorders = not keeps_order and len(steps) <= _MOST_AXES_REORDERED
-    orders = permutations(steps) if reorders else [tuple(steps)]
-    options = (option for order in orders for option in product(*map(_layouts, order)))
-    best = min(options, key=lambda option: cost(option, typical))
-    return tuple(_chunked(best, typical, target))
+    return chunked(
+        min(layouts(steps, target, keeps_order=keeps_order), key=lambda option: cost(option, typical)), typical, target
+    )
+
+
+def layouts(steps: Sequence[Step], target: Target, *, keeps_order: bool) -> Iterator[tuple[Step, ...]]:
+    """Each order of the passes, with each band in place and turned to the front."""
+    if len(steps) > _MOST_AXES_REORDERED:
+        return iter([tuple(steps)])
+    orders = [tuple(steps)] if keeps_order else permutations(steps)
+    return (option for order in orders for option in product(*(_placements(step, target) for step in order)))
 
 
 def cost(steps: Sequence[Step], typical: Typical) -> float:
@@ -63,7 +69,7 @@ def count(steps: Sequence[Step], typical: Typical) -> tuple[Work, float]:
     """The work of the tables, and the time of the native nodes."""
     work, native, shape, front = Work(), 0.0, list(typical.shape), 0
     for step in steps:
-        wanted = (step.axis.index if step.rotates else front) if isinstance(step, Band) else 0
+        wanted = (step.axis.index if step.rotates else front) if isinstance(step, Band | Take) else 0
         work += Work(transposed=math.prod(shape) * (wanted != front))
         front = wanted
         taps = 0.0
@@ -83,20 +89,24 @@ def count(steps: Sequence[Step], typical: Typical) -> tuple[Work, float]:
                 else size * _NATIVE_PRICES[step.settings.mode]
             )
         else:
-            work += Work(gathered=taps)
+            native += taps * _POOL_PRICE_PER_TAP
     return work + Work(transposed=math.prod(shape) * (front != 0)), native
 
 
-def _layouts(step: Step) -> list[Step]:
-    return [step, replace(step, rotates=True)] if isinstance(step, Band) else [step]
+def _placements(step: Step, target: Target) -> list[Step]:
+    """A GPU gathers single elements as fast as rows."""
+    if isinstance(step, Band) or (isinstance(step, Take) and target is Target.ONNXRUNTIME):
+        return [step, replace(step, rotates=True)]
+    return [step]
 
 
-def _chunked(steps: Sequence[Step], typical: Typical, target: Target) -> Iterator[Step]:
-    shape = list(typical.shape)
+def chunked(steps: Sequence[Step], typical: Typical, target: Target) -> tuple[Step, ...]:
+    shape, parted = list(typical.shape), []
     for step in steps:
         for axis in [step.axis] if isinstance(step, Band | Take) else step.axes:
             shape[axis.index] = typical.outputs[axis.index]
         if isinstance(step, Band) and step.axis.index in typical.fixed_outputs and not step.unrolled:
             gathered = math.prod(shape) * typical.taps[step.axis.index]
-            step = replace(step, chunks=max(1, min(gathered // _CHUNK, _MOST_CHUNKS[target], shape[step.axis.index])))
-        yield step
+            step = replace(step, chunks=max(1, min(gathered // _CHUNK[target], _MOST_CHUNKS, shape[step.axis.index])))
+        parted.append(step)
+    return tuple(parted)

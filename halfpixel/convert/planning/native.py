@@ -19,6 +19,7 @@ from halfpixel.resize.sizes import Extent, FitRounding, KeepAspect
 from halfpixel.resize.tables import Table, distance, rounding_allowance, worst_case
 
 COORDINATES_OPSET = 11
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 # The planner leaves part of the allowance to the check, which compares real kernels and not their tables.
 _SHARE_OF_ALLOWANCE = 0.75
@@ -216,8 +217,17 @@ def _tables_match(axis: Axis, extent: Extent, settings: Settings, target: Target
     allowance = _SHARE_OF_ALLOWANCE * rounding_allowance(1 if settings.mode == "nearest" else int(extent.n))
     if getattr(axis.sampler, "kernel", None) != getattr(settings.sampler(), "kernel", None):
         allowance = min(allowance, _ALLOWANCE_BETWEEN_KERNELS)
+    if not settings.antialias and table.taps > _TAPS[settings.mode] and _needs_more_taps(table, settings, allowance):
+        return False
     native = Extent(extent.n, extent.o, scale)
     return all(distance(table, _table(reading, native)) <= allowance for reading in _readings(axis, settings, target))
+
+
+def _needs_more_taps(table: Table, settings: Settings, allowance: float) -> bool:
+    """A quick no, by the middle row: what lies outside its largest weights is error under any coordinates."""
+    middle = len(table.indices) // 2
+    weights = np.bincount(table.indices[middle] - table.indices[middle].min(), table.weights[middle])
+    return bool(np.sort(np.abs(weights))[: -_TAPS[settings.mode]].sum() > allowance)
 
 
 def _rules_match(resize: Resize, axis: Axis, settings: Settings, scale: float | None) -> bool:

@@ -42,7 +42,7 @@ class Native:
     settings: Settings
     # The node's scales, where it takes those and not sizes.
     scales: tuple[float, ...] | None = None
-    # The last axis alone, as rows of their own: a 2-D kernel would pass a NaN on to the next row, through a zero weight.
+    # The last axis alone, as rows of their own: a 2-D kernel would pass a NaN to the next row, by a zero weight.
     as_rows: bool = False
 
     def __str__(self) -> str:
@@ -70,6 +70,8 @@ class Mean:
 class Take:
     axis: Axis
     supply: Supply
+    # Bring the axis to the front first, so that whole rows are copied and not single elements.
+    rotates: bool = False
 
     def __str__(self) -> str:
         return "Gather"
@@ -87,6 +89,8 @@ class Band:
     chunks: int = 1
     # One Gather and Mul for each tap, and no MatMul.
     unrolled: bool = False
+    # Fixed-point weights are split into bytes, whose sums float32 holds exactly, so that MatMul can do the work.
+    bytewise: bool = False
 
     def __str__(self) -> str:
         return "Gather + weighted sum"
@@ -125,7 +129,7 @@ class Plan:
     def form(self) -> str:
         form = ", ".join(dict.fromkeys(map(str, self.steps))) or "Identity"
         if not self.resize.is_floating and self.steps:
-            form += " in int32"
+            form += " in fixed point"
         if Supply.STORED in self.supplies:
             return f"{form}, with a stored table for each size"
         return f"{form}, with the table computed in the graph" if self.supplies - {Supply.CONSTANT} else form

@@ -9,6 +9,7 @@ from halfpixel.convert.planning import costs, native
 from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, Supply, Take, Target
 from halfpixel.convert.planning.supply import supply_for
 from halfpixel.errors import HalfpixelError
+from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.coordinates import Grid, OnnxCorners
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
@@ -19,7 +20,9 @@ from halfpixel.resize.tables import Table, distance, identity, rounding_allowanc
 # A stand-in, for the cost model, for a length without a bound.
 _TYPICAL_LENGTH = 256
 # Up to this many taps, a GPU fuses a Gather and Mul for each into one kernel.
-_UNROLLED_TAPS = {Target.TENSORRT: 2, Target.ONNXRUNTIME: 0}
+_UNROLLED_TAPS = 2
+# So many products of two bytes sum to less than 2^24.
+_BYTEWISE_TAPS = 256
 
 
 @lru_cache(maxsize=256)
@@ -63,10 +66,12 @@ def _steps(
     if whole and (target is Target.TENSORRT or whole.settings.mode == "nearest"):
         return (whole,), exact
 
-    typical = _typical(resize)
+    typical = typical_of(resize)
     options: list[list[Step]] = [[_table_step(resize, axis, tables.get(axis.index), target) for axis in axes]]
     if averages := resize.is_floating and _averages(resize, axes, tables):
-        options = [[averages]]
+        options = (
+            [[averages], *options] if isinstance(averages, Pool) and target is Target.ONNXRUNTIME else [[averages]]
+        )
     elif has_native and not whole and len(axes) > 1:
         singles = [native.find_part(resize, axis, target, opset) for axis in axes]
         options.append([single or step for single, step in zip(singles, options[0], strict=True)])
@@ -92,7 +97,11 @@ def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target)
     copies = table is not None and table.taps == 1 and bool(np.all(table.weights == 1)) and resize.is_floating
     if isinstance(axis.sampler, Nearest) or copies:
         return Take(axis, supply)
-    return Band(axis, supply, unrolled=table is not None and table.taps <= _UNROLLED_TAPS[target])
+    if target is Target.TENSORRT:
+        return Band(axis, supply, unrolled=table is not None and table.taps <= _UNROLLED_TAPS)
+    longest = resize.input.dims[axis.index].largest
+    most_taps = axis.typical_taps(longest / resize.output.dims[axis.index].smallest) + 1 if longest else np.inf
+    return Band(axis, supply, bytewise=isinstance(resize.arithmetic, RoundEachPass) and most_taps <= _BYTEWISE_TAPS)
 
 
 def _averages(resize: Resize, axes: Sequence[Axis], tables: dict[int, Table]) -> Mean | Pool | None:
@@ -115,7 +124,7 @@ def _averages(resize: Resize, axes: Sequence[Axis], tables: dict[int, Table]) ->
     return Pool(tuple(axes), tuple(windows))
 
 
-def _typical(resize: Resize) -> costs.Typical:
+def typical_of(resize: Resize) -> costs.Typical:
     def length(index: int, dim: Dim) -> int:
         if dim.variable and dim.variable.preferred:
             return int(dim.at(dim.variable.preferred))

@@ -44,7 +44,7 @@ def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
     return x.builder.along("Unsqueeze", x, added) if added else x
 
 
-def _framed(x: Array, pipeline: Pipeline) -> Tensor:
+def _framed(x: Array, pipeline: Pipeline) -> Array:
     """Padded to the letterbox and cropped, both about the centre, in one Gather per axis. An odd pixel goes last."""
     builder, layout = x.builder, pipeline.resize_layout
     for side, size in enumerate(pipeline.crop or pipeline.letterbox or ()):
@@ -62,7 +62,7 @@ def _framed(x: Array, pipeline: Pipeline) -> Tensor:
     return _arranged(x, layout, pipeline.output_layout)
 
 
-def _normalised(x: Array, pipeline: Pipeline) -> Tensor:
+def _normalised(x: Array, pipeline: Pipeline) -> Array:
     steps, shape = pipeline.steps, (-1, 1, 1) if pipeline.output_layout == "NCHW" else (-1,)
     if steps.scale is not None:
         x = x * np.float32(steps.scale)
@@ -70,4 +70,4 @@ def _normalised(x: Array, pipeline: Pipeline) -> Tensor:
         x = x - np.array(steps.mean, np.float32).reshape(shape)
     if steps.std is not None:
         x = x / np.array(steps.std, np.float32).reshape(shape)
-    return x  # type: ignore[no-any-return]
+    return x

@@ -105,7 +105,7 @@ class Pipeline:
     @cached_property
     def resize(self) -> Resize | None:
         if not isinstance(self.call, ImageCall) or self._box is None:
-            return self.call and self.call.resize()
+            return self.call.resize() if self.call else None
         box = tuple(zip(map(self.resize_layout.index, "HW"), self._box, strict=True))
         fit = (Fit.AROUND, FitRounding.FLOOR) if self.steps.shortest_edge else (Fit.INSIDE, FitRounding.NEAREST)
         return self.call.resize_to([KeepAspect(box, *fit)] * 2)

@@ -121,8 +121,10 @@ def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> Any:
         attributes["scales"] = given.pop("scales").tolist()
     node = helper.make_node("Resize" if opset >= 10 else "Upsample", ["x", *given], ["y"], **attributes)
     kind = helper.np_dtype_to_tensor_dtype(call.input.dtype.numpy)
-    ends = [[helper.make_tensor_value_info(name, kind, dims)] for name, dims in (("x", shape), ("y", None))]
-    graph = helper.make_graph([node], "resize", *ends, [onnx.numpy_helper.from_array(v, k) for k, v in given.items()])
+    x, y = [helper.make_tensor_value_info(name, kind, dims) for name, dims in (("x", shape), ("y", None))]
+    graph = helper.make_graph(
+        [node], "resize", [x], [y], [onnx.numpy_helper.from_array(v, k) for k, v in given.items()]
+    )
     return Session(
         ir.from_proto(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9))
     )

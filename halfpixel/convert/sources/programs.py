@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module, util
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def resolve(reference: str) -> Any:
         if not hasattr(module, name.partition(".")[0]):
             public = [key for key, value in vars(module).items() if key[0] != "_" and not inspect.ismodule(value)]
             raise HalfpixelError(f"{home} has no '{name}'; {suggest(name, public[:40])}")
-        found = reduce(getattr, name.split("."), module)
+        found: Any = reduce(getattr, name.split("."), module)
         return found() if _is_factory(found) else found
 
 
@@ -101,8 +102,6 @@ def _shortened(file: str) -> str:
 
 
 def _import_file(path: Path) -> Any:
-    from importlib.machinery import SourceFileLoader
-
     # Under its own name where that is free, so that pickles and siblings find it.
     known = sys.modules.get(path.stem)
     name = path.stem if known is None or getattr(known, "__file__", None) == str(path) else f"{path.stem}_{id(path)}"

@@ -51,11 +51,11 @@ class Engine:
         for plugin in map(str, map(Path.absolute, plugins)):
             if hasattr(ctypes.CDLL(plugin, ctypes.RTLD_GLOBAL), "getCreators"):
                 self._runtime.get_plugin_registry().load_library(plugin)
-        self._engine = self._runtime.deserialize_cuda_engine(without_metadata(path.read_bytes()))
-        if self._engine is None:
+        self.cuda_engine = self._runtime.deserialize_cuda_engine(without_metadata(path.read_bytes()))
+        if self.cuda_engine is None:
             raise HalfpixelError(explain_load_failure(path, self.product, " ".join(messages)))
-        names = list(map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)))
-        self.inputs = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        names = list(map(self.cuda_engine.get_tensor_name, range(self.cuda_engine.num_io_tensors)))
+        self.inputs = [name for name in names if self.cuda_engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self._runner_class = _runner_class(product)
 
@@ -63,13 +63,13 @@ class Engine:
         """The inputs, with the ranges of the first profile."""
         specs = {}
         for name in self.inputs:
-            kind = self._engine.get_tensor_dtype(name).name
+            kind = self.cuda_engine.get_tensor_dtype(name).name
             dims = tuple(Dim.spanning(np.arange(low, high + 1)) for low, high in self._ranges(name, 0))
             specs[name] = TensorSpec(DType.named(_TYPES.get(kind, kind)), dims)
         return specs
 
     def profile_for(self, inputs: Tensors) -> int | None:
-        for index in range(self._engine.num_optimization_profiles):
+        for index in range(self.cuda_engine.num_optimization_profiles):
             sizes = [
                 pair
                 for name in self.inputs
@@ -87,17 +87,16 @@ class Engine:
             )
         with (
             failing_as("the engine doesn't run"),
-            self._runner_class(self._engine, optimization_profile=profile) as runner,
+            self._runner_class(self.cuda_engine, optimization_profile=profile) as runner,
         ):
             feeds = {name: np.ascontiguousarray(inputs[name]) for name in self.inputs}
             outputs = runner.infer(feeds, check_inputs=False)
-            self.seconds = float(runner.last_inference_time())
             # The runner owns these buffers.
             return {name: np.array(outputs[name]) for name in self.outputs}
 
     def _ranges(self, name: str, profile: int) -> list[tuple[int, int]]:
-        shape = tuple(self._engine.get_tensor_shape(name))
-        smallest, _, largest = self._engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
+        shape = tuple(self.cuda_engine.get_tensor_shape(name))
+        smallest, _, largest = self.cuda_engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
         return list(zip(smallest, largest, strict=True))
 
 

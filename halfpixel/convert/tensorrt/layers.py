@@ -37,8 +37,8 @@ def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
 
     The descriptor's `input` may be left out. Give it to state the ranges of dimensions that vary.
     """
-    trt = sys.modules.get(type(network).__module__)
-    if trt is None or not isinstance(tensor, getattr(trt, "ITensor", ())):
+    trt = sys.modules[type(network).__module__]
+    if (type(network).__name__, type(tensor).__name__) != ("INetworkDefinition", "ITensor"):
         raise HalfpixelError("add_resize takes an INetworkDefinition and one of its ITensors")
     dtype = next((dtype for dtype, name in _TYPES.items() if name == tensor.dtype.name), None)
     if dtype is None:

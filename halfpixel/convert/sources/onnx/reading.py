@@ -68,9 +68,8 @@ def read(node: ir.Node, opset: int, target: Target) -> Site:
         _without_batch(rules, call), call.regions(operands("roi", 2 * len(axes), DType.F32) if crops else None)
     )
 
-    is_computed = (
-        not sizes and opset >= 9 and ir.convenience.get_const_tensor(node.inputs[_position("scales", opset)]) is None
-    )  # type: ignore[arg-type]
+    scales = node.inputs[_position("scales", opset)] if not sizes and opset >= 9 else None
+    is_computed = scales is not None and ir.convenience.get_const_tensor(scales) is None
     fault = (
         _tensorrt_fault(node, call, resize, is_computed, bool(sizes))
         if target is Target.TENSORRT

@@ -45,7 +45,7 @@ def to_export(graph: Any, inputs: Sequence[str], outputs: Sequence[str], opset: 
     if opset > _NEWEST_OPSET:
         raise HalfpixelError(f"tf2onnx writes opset {_NEWEST_OPSET} at most, not {opset}, and so no bf16 either")
     seen: list[_Seen] = []
-    handlers = {operator: (partial(_mark, seen), []) for operator in OPERATORS}
+    handlers: dict[str, Any] = {operator: (partial(_mark, seen), []) for operator in OPERATORS}
     with failing_as("tf2onnx can't convert the model"):
         proto, _ = tf2onnx.convert.from_graph_def(
             graph,

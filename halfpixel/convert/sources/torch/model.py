@@ -96,7 +96,8 @@ class Module(_Torch):
         self.declaration, self.examples = interface.declaration, interface.examples
 
     def export(self, opset: int, target: Target) -> Export:
-        exporting, source, names = _exporter(), self, []
+        exporting, source = _exporter(), self
+        names: list[str] = []
 
         class Flat(torch.nn.Module):  # type: ignore[misc]
             def __init__(self) -> None:
