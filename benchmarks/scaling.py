@@ -14,18 +14,16 @@ from benchmarks.measuring import Row, in_own_process, peak_memory, table
 _WIDTH = 5120  # A square float32 matrix of this width is 100 MiB.
 
 
-def timed(source: object, *, checks: bool, builds: bool = False) -> dict[str, float]:
-    """The memory is what the work adds to the imports."""
+def timed(source: object, *, builds: bool = False) -> dict[str, float]:
     small = {"framework": "onnx", "input": "f32[4,4]", "scales": [2, 2]}
     halfpixel.check(small, halfpixel.to_onnx(small), target="onnxruntime")
-    before, started = peak_memory(), time.perf_counter()
+    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         halfpixel.to_onnx(source).save(Path(folder, "a.onnx"))
-        figures = {"convert": time.perf_counter() - started, "memory": peak_memory() - before}
-        if checks:
-            started = time.perf_counter()
-            assert halfpixel.check(source, Path(folder, "a.onnx"), target="onnxruntime").passed
-            figures |= {"check": time.perf_counter() - started, "check memory": peak_memory() - before}
+        figures = {"convert": time.perf_counter() - started, "convert memory": peak_memory()}
+        started = time.perf_counter()
+        assert halfpixel.check(source, Path(folder, "a.onnx"), target="onnxruntime").passed
+        figures |= {"check": time.perf_counter() - started, "check memory": peak_memory()}
         if builds:
             started = time.perf_counter()
             halfpixel.to_tensorrt(source)
@@ -35,9 +33,7 @@ def timed(source: object, *, checks: bool, builds: bool = False) -> dict[str, fl
 
 def axis(length: int) -> dict[str, float]:
     sizes = [1, 3, 8, length * 3 // 4 + 1]
-    return timed(
-        {"framework": "onnx", "input": [1, 3, 8, length], "sizes": sizes, "mode": "cubic", "antialias": 1}, checks=True
-    )
+    return timed({"framework": "onnx", "input": [1, 3, 8, length], "sizes": sizes, "mode": "cubic", "antialias": 1})
 
 
 def resizes(count: int) -> dict[str, float]:
@@ -49,7 +45,7 @@ def resizes(count: int) -> dict[str, float]:
         helper.make_node("Resize", [f"x{i}", "", "", f"s{i}"], [f"x{i + 1}"], f"r{i}", mode="linear", antialias=1)
         for i in range(count)
     ]
-    return timed(_model(nodes, sizes, [1, 2, 64, 64], f"x{count}"), checks=True)
+    return timed(_model(nodes, sizes, [1, 2, 64, 64], f"x{count}"))
 
 
 def weights(count: int) -> dict[str, float]:
@@ -69,7 +65,7 @@ def weights(count: int) -> dict[str, float]:
         nodes = [helper.make_node("Resize", ["x0", "", "", "sizes"], ["x1"], mode="linear", antialias=1)]
         nodes += [helper.make_node("MatMul", [f"x{i + 1}", f"w{i}"], [f"x{i + 2}"]) for i in range(count)]
         onnx.save(_model(nodes, tensors, [1, 1, 9, _WIDTH], f"x{count + 1}"), Path(folder, "big.onnx"))
-        return timed(Path(folder, "big.onnx"), checks=True, builds=True)
+        return timed(Path(folder, "big.onnx"), builds=True)
 
 
 def probing() -> dict[str, float]:
@@ -103,6 +99,7 @@ def main() -> None:
         rows += [
             Row(f"{name}: {key}, {'MiB' if 'memory' in key else 's'}", large[key], max(small[key], 1e-3))
             for key in large
+            if key != "memory"
         ]
     table("Ten times the usual size", "a tenth of it", rows, unit="as named", ours="large")
     print(f"\nChecking an antialiased bicubic 4K → 224² takes {in_own_process(probing)['check']:.1f} s.")

@@ -13,6 +13,7 @@ from halfpixel.convert import sites
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.emitting.graph import Builder, Tensor
+from halfpixel.convert.emitting.native import pinned
 from halfpixel.convert.planning.plan import Plan, Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.convert.sites import Export, Site
@@ -91,8 +92,7 @@ def _written(builder: Builder, export: Export, node: ir.Node, site: Site, target
         and site.resize.input.rank == 4
         and _follows_transpose(x)
     ):
-        # ONNX Runtime would move the transpose past the node, and then find that it has no channels-last cubic kernel.
-        image = builder.op("Reshape", image, np.zeros(4, np.int64))
+        image = pinned(image)
     return emit(chosen, image, _operands(builder, node, site))
 
 

@@ -48,7 +48,7 @@ class Region:
     model: ir.Model
     node: ir.Node  # The last one.
     entry: ir.Value | None  # None for a resize that was folded into a constant.
-    nodes: frozenset[ir.Node] = frozenset()
+    nodes: tuple[ir.Node, ...] = ()
     # What the nodes read besides the entry and constants, such as sizes.
     side_inputs: tuple[ir.Value, ...] = ()
 
@@ -91,7 +91,14 @@ class Run:
         """The region's own nodes, for an input of this shape, with the side inputs as constants."""
         region, whole = self.region, self.region.model
         assert region.entry is not None and self.input is not None
-        graph = ir.convenience.extract(whole.graph, [region.entry, *region.side_inputs], [region.exit])
+        given = [region.entry, *region.side_inputs]
+        reads = dict.fromkeys(value for node in region.nodes for value in _reads(node) if value not in given)
+        constants = [node for value in reads if (node := value.producer()) and node.op_type == "Constant"]
+        weights = [value for value in reads if value.is_initializer()]
+        view = ir.GraphView(
+            given, [region.exit], nodes=[*constants, *region.nodes], initializers=weights, name="region"
+        )
+        graph = view.clone()
         entry, *sides = graph.inputs
         for value, array in zip(sides, self.sides, strict=True):
             graph.inputs.remove(value)
@@ -217,4 +224,4 @@ def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: dict[ir.Nod
             reached.update(node.outputs)
             nodes.append(node)
             sides += [value for value in _reads(node) if value not in reached and _stored(value) is None]
-    return Region(model, last, entry, frozenset(nodes), tuple(dict.fromkeys(sides))) if last in nodes else None
+    return Region(model, last, entry, tuple(nodes), tuple(dict.fromkeys(sides))) if last in nodes else None

@@ -1,6 +1,8 @@
 """Run an ONNX model in ONNX Runtime."""
 
-from collections.abc import Sequence
+import weakref
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,46 +34,54 @@ class Session:
     def __init__(
         self, model: ir.Model, path: Path | None = None, *, provider: str = CPU, optimises: bool = True
     ) -> None:
-        runtime = onnxruntime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        # The arena keeps the peak of every shape that was ever run.
-        options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not optimises:
-            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.inputs = [str(value.name) for value in real_inputs(model.graph)]
         self.outputs = [str(value.name) for value in model.graph.outputs]
-        self._bfloat16 = {
-            v.name for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == ir.DataType.BFLOAT16
-        }
+        ends = (*model.graph.inputs, *model.graph.outputs)
+        self._bfloat16 = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
         if self._bfloat16:
             model, path = _with_float_ends(model), None
-        providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
-        try:
-            if path is not None:
-                self._session = runtime.InferenceSession(str(path), options, providers=providers)
-            else:
-                with onnx_files.on_disk(model) as temporary:
-                    self._session = runtime.InferenceSession(str(temporary), options, providers=providers)
-        except HalfpixelError:
-            raise
-        except Exception as error:
-            kind = NoKernelError if any(sign in str(error) for sign in _LACKS) else HalfpixelError
-            cause = summary(error).split(" failed:", 1)[-1]
-            raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
-        if provider not in self._session.get_providers():
-            raise UnavailableError(f"ONNX Runtime's {provider} didn't load, and it fell back to the CPU")
-        self._session.disable_fallback()
+        cleanup = ExitStack()
+        weakref.finalize(self, cleanup.close)
+        is_large = onnx_files.weight_bytes(model) > onnx_files.INLINE_LIMIT
+        path = path or cleanup.enter_context(onnx_files.on_disk(model))
+        self._open = partial(_open, path, provider, optimises=optimises, is_large=is_large)
+        opened = self._open()
+        # A check has several sessions, so a large model is in memory only while it runs.
+        self._kept = None if is_large else opened
+        if not is_large:
+            cleanup.close()
 
-    def run(self, inputs: Tensors, names: Sequence[str] | None = None) -> Tensors:
-        names = list(names or self.outputs)
+    def run(self, inputs: Tensors) -> Tensors:
         feeds = {
             name: inputs[name].astype(np.float32) if name in self._bfloat16 else inputs[name] for name in self.inputs
         }
+        session = self._kept or self._open()
         with failing_as("ONNX Runtime can't run the model"):
-            outputs = dict(zip(names, self._session.run(names, feeds), strict=True))
-        return {name: y.astype(DType.BF16.numpy) if name in self._bfloat16 else y for name, y in outputs.items()}
+            outputs = zip(self.outputs, session.run(self.outputs, feeds), strict=True)
+        return {name: y.astype(DType.BF16.numpy) if name in self._bfloat16 else y for name, y in outputs}
+
+
+def _open(path: Path, provider: str, *, optimises: bool, is_large: bool) -> Any:
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    # The arena keeps the peak of every shape that was ever run.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Packing copies each weight out of the mapped file.
+    options.add_session_config_entry("session.disable_prepacking", str(int(is_large)))
+    if not optimises:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
+    try:
+        session = runtime.InferenceSession(str(path), options, providers=providers, enable_fallback=False)
+    except Exception as error:
+        kind = NoKernelError if provider == CUDA or any(sign in str(error) for sign in _LACKS) else HalfpixelError
+        cause = summary(error).split(" failed:", 1)[-1]
+        raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
+    if provider not in session.get_providers():
+        raise UnavailableError(f"ONNX Runtime's {provider} didn't load, and it fell back to the CPU")
+    return session
 
 
 def _with_float_ends(model: ir.Model) -> ir.Model:

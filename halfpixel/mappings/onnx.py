@@ -145,6 +145,8 @@ class Attributes(Call):
         require_one(scales=scales, sizes=sizes)
         axes = self.listed_axes()
         if scales is not None:
+            if self.op_type == "Upsample" and any(isinstance(scale, float) and scale < 1 for scale in scales):
+                raise HalfpixelError("Upsample only enlarges, and a scale is below 1; export with opset 11 or later")
             factors = [
                 s if isinstance(s, Operand) else float(np.float32(s)) for s in per_axis("scales", scales, len(axes))
             ]
@@ -204,8 +206,8 @@ class ResizeNode(Attributes):
                 raise HalfpixelError(f"{name} needs opset {_FIRST_OPSETS[name]} or later, not {self.version}")
         if self.mode == "cubic" and self.version < 11:
             raise HalfpixelError(f"mode 'cubic' needs opset 11 or later, not {self.version}")
-        if self.op_type == "Upsample" and (self.version > 9 or min(self.scales or [1]) < 1):
-            raise HalfpixelError("Upsample ended with opset 9, and only enlarges; use Resize")
+        if self.op_type == "Upsample" and self.version > 9:
+            raise HalfpixelError("Upsample ended with opset 9; use Resize")
         if self.antialias and self.mode == "nearest":
             raise HalfpixelError("antialias conflicts with mode 'nearest'")
         if self.input.rank == 0:

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from halfpixel import __version__
+from halfpixel.convert.sites import Place
 from halfpixel.errors import failing_as
 
 
@@ -57,7 +58,7 @@ class ResizeResult(_Part):
 
     @property
     def where(self) -> str:
-        return " ".join(filter(None, [self.path, self.line and f"({self.line})"]))
+        return str(Place(self.path, self.line))
 
 
 class OutputResult(_Part):

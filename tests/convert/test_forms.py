@@ -154,3 +154,9 @@ def test_explain_gives_the_settings_or_the_closest():
     closest = halfpixel.to_onnx({"framework": "tensorrt", "input": ANTIALIAS["input"], **inexact.tensorrt.settings})
     measured = halfpixel.check(ANTIALIAS, closest, target="onnxruntime").backends[0].resizes[0].error
     assert measured == pytest.approx(inexact.tensorrt.error, rel=1e-3)
+
+
+@pytest.mark.parametrize("input", ["f32[20,30]", "f32[20,30,1]", "f32[20,30,3]", "f32[10..20,30,3]"])
+def test_shrinking_cubic_on_channels_last_is_native_and_runs(input):
+    case = {"framework": "opencv", "input": input, "dsize": [7, 9], "interpolation": "INTER_CUBIC"}
+    assert assert_matches_framework(case).resizes[0].form == "Resize"

@@ -143,6 +143,14 @@ def test_varying_sizes(function):
         assert_close(run(result, x), function(torch.from_numpy(x)))
 
 
+def test_cubic_between_transposes_runs_at_a_fixed_size():
+    model = Lambda(
+        lambda x: functional.interpolate(x.permute(0, 3, 1, 2) + 1, size=3, mode="bicubic").permute(0, 2, 3, 1)
+    )
+    for channels in (1, 3):
+        assert_parity(model, halfpixel.to_tensorrt(model, shapes=[1, 9, 9, channels]).onnx)
+
+
 def test_doubling_by_a_size_stays_native_over_a_range():
     model = Lambda(lambda x: functional.interpolate(x, size=(2 * x.shape[2], 2 * x.shape[3])))
     assert operators(halfpixel.to_onnx(model, shapes="f32[1,2,8..4096,8..4096]")) == ["Resize"]

@@ -88,9 +88,6 @@ def fits_runtime(rank: int, indices: Sequence[int], settings: Settings, *, rearr
     """Whether both ONNX Runtime and TensorRT have a kernel for these axes, if need be once they are moved last."""
     most = 2 if settings.mode == "cubic" or settings.antialias else 3
     if rearranged:
-        # ONNX Runtime's optimiser cancels the transposes around a Resize, and then has no cubic kernel for it.
-        if settings.mode == "cubic" and not settings.antialias and min(indices) < rank - most:
-            return False
         return len(indices) <= most and (settings.mode == "nearest" or rank <= most + 2)
     first = min(indices, default=rank)
     if settings.mode == "nearest" or first < rank - most:

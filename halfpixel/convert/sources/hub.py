@@ -7,7 +7,7 @@ from typing import Any
 
 from halfpixel import progress
 from halfpixel.convert.sources.source import Request, Source
-from halfpixel.errors import failing_as, require
+from halfpixel.errors import UnavailableError, failing_as, require
 
 
 def load_model(name: str, request: Request) -> Source:
@@ -40,6 +40,9 @@ def _transformers(name: str) -> Iterator[Any]:
     hook = logging.set_tqdm_hook(lambda make, arguments, options: make(*arguments, **{**options, "disable": True}))
     try:
         with progress.quietly("transformers", "huggingface_hub"), failing_as(f"hf:{name} doesn't load"):
-            yield transformers
+            try:
+                yield transformers
+            except ImportError as error:
+                raise UnavailableError(f"hf:{name} needs a package: {' '.join(str(error).split())}") from error
     finally:
         logging.set_tqdm_hook(hook)

@@ -167,7 +167,7 @@ def _parsed(model: ir.Model, events: dict[str, Any], product: Product) -> Parsed
     refusals = {_label(node): f"there is no {node.op_type} operator" for node in lacking}
     for name, operator, text in events.get("refusals", []):
         if operator not in events["lacks"]:
-            cause = " ".join(re.sub(r"^Assertion failed: .*?: ", "", text).split())
+            cause = " ".join(re.sub(r'^Assertion failed: .*?: |^.* && "|"$', "", text).split())
             refusals.setdefault(name.removeprefix("node_of_"), f"{operator}: {cause}" if operator else cause)
     if "crash" in events:
         refusals[""] = events["crash"]

@@ -100,7 +100,8 @@ class _Layers:
         match node.op_type:
             case "Resize":
                 return self._resize(node, x, attributes)
-            case "Identity":
+            # The forms flatten only to reshape again at once.
+            case "Identity" | "Flatten":
                 return network.add_identity(x)
             case "Cast":
                 return network.add_cast(

@@ -18,7 +18,10 @@ from halfpixel.errors import HalfpixelError, summary
 from halfpixel.resize.declaration import Declaration
 
 _LOWEST_OPSET = 18
-_LOST = "the program was decomposed before it was saved, so its resizes are plain arithmetic now; save it undecomposed"
+_LOST = (
+    "PyTorch has decomposed a resize into plain arithmetic, which is converted as it is; "
+    "call interpolate and not ATen's own operators, and save a .pt2 undecomposed"
+)
 
 
 def user_inputs(program: Any) -> dict[str, Any]:
@@ -75,12 +78,14 @@ def to_export(program: Any, declaration: Declaration, outputs: Sequence[str], op
     export = Export(
         model, {node: marked[node.attributes["site"].as_int()] for node in sites.markers(model)}, doubts=found
     )
-    if not marked and any(
-        "upsample" in str(node.meta.get("torch_fn", "")) + str(node.meta.get("from_node", ""))
-        for node in program.graph.nodes
-    ):
+    if any(map(_is_rest_of_resize, decomposed.graph.nodes)):
         export.notes.append(_LOST)
     return export
+
+
+def _is_rest_of_resize(node: Any) -> bool:
+    origin = f"{node.meta.get('torch_fn')} {node.meta.get('from_node')}"
+    return "index" in str(node.target) and "upsample" in origin
 
 
 def _doubts(symbols: Symbols) -> list[Doubt]:

@@ -244,8 +244,9 @@ class Program(_Torch):
 
 @contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
-    """Eval mode, with each module's own flag put back afterwards."""
+    """Eval mode. Each module's own flag is put back afterwards, and so is any buffer that the model wrote to."""
     flags = [(module, module.training) for module in model.modules()]
+    buffers = [(buffer, buffer._version, buffer.clone()) for buffer in model.buffers() if not buffer.is_inference()]
     for module, _ in flags:
         module.training = False
     try:
@@ -253,3 +254,6 @@ def _evaluating(model: Any) -> Iterator[None]:
     finally:
         for module, training in flags:
             module.training = training
+        for buffer, version, content in buffers:
+            if buffer._version != version:
+                buffer.detach().copy_(content)
