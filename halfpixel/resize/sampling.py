@@ -163,7 +163,7 @@ class Coverage:
         indices, real = window(first, np.maximum(ceil_index(right) - 1, first), coordinates.most_pixels(1, extent) + 2)
         start = coordinates.real(indices)
         covered = np.minimum(right[..., None], start + 1) - np.maximum(left[..., None], start)
-        weights = np.where(real & (covered > self.sliver), covered, 0) / (right - left)[..., None]
+        weights = np.where(real & (covered > self.sliver), covered, 0) / np.maximum(right - left, 1e-9)[..., None]
         return Table(_clamp(indices, extent), weights, real)
 
     def __str__(self) -> str:
