@@ -15,7 +15,7 @@ import halfpixel
 from halfpixel.cli import main
 from halfpixel.mappings.descriptors import CALLS
 from halfpixel.resize.notation import parse_shapes
-from tests.support import ANTIALIAS, ROOT
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)

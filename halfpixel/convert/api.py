@@ -9,6 +9,7 @@ from typing import Any
 from halfpixel import progress
 from halfpixel.convert import doubts, files, lowering, onnx_files, precisions
 from halfpixel.convert.decisions import Decision
+from halfpixel.convert.finishing import finish
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.convert.sources.examples import first_of
@@ -48,7 +49,7 @@ def to_onnx(
     progress.step("Planning the resizes")
     precisions.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
     decisions = lowering.lower(export, runtime)
-    lowering.finish(export, loaded.declaration)
+    finish(export, loaded.declaration)
     return OnnxResult(export.model, decisions, loaded.declaration, runtime, export.notes)
 
 

@@ -1,13 +1,10 @@
 """Replace each marked resize with the nodes of its plan."""
 
-import json
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from halfpixel.convert import sites
 from halfpixel.convert.decisions import Decision
@@ -17,9 +14,8 @@ from halfpixel.convert.emitting.native import pinned
 from halfpixel.convert.planning.plan import Plan, Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.convert.sites import Export, Site
-from halfpixel.convert.values import constant_of, declare, names_in
+from halfpixel.convert.values import constant_of, label, names_in
 from halfpixel.errors import located
-from halfpixel.resize.declaration import Declaration
 
 # A folded resize is stored in the file, so one that grows a constant past this is computed instead.
 _MOST_FOLDED = 1 << 22
@@ -40,58 +36,26 @@ def lower(export: Export, target: Target) -> list[Decision]:
         if site.kept_because:
             continue
         builder = Builder(node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken)
-        source = node.inputs[0]
-        assert source is not None
-        with located(str(site.place) or str(node.name)):
-            result = _written(builder, export, node, site, target)
-        is_folded = not any(source in written.inputs for written in builder.nodes) and result.value is not source
-        hints = {sites.FOLDED_KEY: "1"} if is_folded else {sites.ENTRY_KEY: str(source.name)}
+        if (constant := _foldable(export, node, site)) is not None:
+            result, hints = builder.constant(site.resize.apply(constant)), {sites.FOLDED_KEY: "1"}
+        else:
+            with located(str(site.place) or label(node)):
+                result = _written(builder, export, node, site, target)
+            hints = {sites.ENTRY_KEY: str(node.inputs[0] and node.inputs[0].name)}
         _replace(node, builder, result, hints)
     model.opset_imports.pop(sites.MARKER_DOMAIN, None)
     return decisions
 
 
-def finish(export: Export, declaration: Declaration) -> None:
-    """State the declared shapes on a graph of our own making, and drop what lowering has left unused."""
-    model = export.model
-    if export.has_new_inputs or not export.is_repair:
-        model.metadata_props[sites.SHAPES_KEY] = json.dumps(
-            {name: str(spec) for name, spec in declaration.specs.items()}
-        )
-    if export.is_repair:
-        return
-    RemoveUnusedNodesPass()(model)
-    names: dict[str, Any] = {}
-    for value, spec in zip(model.graph.inputs, declaration.specs.values(), strict=True):
-        exported = list(value.shape or ())
-        declare(value, spec)
-        names |= {
-            old.value: new
-            for old, new in zip(exported, value.shape or (), strict=False)
-            if isinstance(old, ir.SymbolicDim) and old.value
-        }
-    # Other varying lengths are formulas in the exporter's own symbols, which no runtime reads.
-    for node in model.graph.all_nodes():
-        for value in node.outputs:
-            if value.shape is not None and not value.shape.is_static():
-                value.shape = ir.Shape([n if isinstance(n, int) else names.get(str(n)) for n in value.shape])
-
-
 def _written(builder: Builder, export: Export, node: ir.Node, site: Site, target: Target) -> Tensor:
-    if (constant := _foldable(export, node, site)) is not None:
-        return builder.constant(site.resize.apply(constant))
     x, *others = (value for value in node.inputs if value is not None)
     image = builder.tensor(x, None if x.dtype else site.resize.input.dtype.numpy)
     if site.per_box:
         types = (np.float32, np.int32)
         return site.per_box(site.resize, [image, *map(builder.tensor, others, types)], _operands(builder, node, site))
     chosen = _plan(export, site, target)
-    if (
-        chosen.native
-        and chosen.native.settings.mode == "cubic"
-        and site.resize.input.rank == 4
-        and _follows_transpose(x)
-    ):
+    is_cubic = chosen.native is not None and chosen.native.settings.mode == "cubic"
+    if is_cubic and site.resize.input.rank == 4 and _follows_transpose(x):
         image = pinned(image)
     return emit(chosen, image, _operands(builder, node, site))
 
@@ -109,10 +73,10 @@ def _plan(export: Export, site: Site, target: Target) -> Plan:
 
 
 def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Decision:
+    resize, reason = site.resize, site.kept_because or ""
     decision = Decision(
-        str(node.name), site.place, site.call, "kept", site.kept_because or "", site.resize, site.resize.notes
+        label(node), site.place, site.call, "kept", reason, resize, resize.notes, descriptor=site.descriptor
     )
-    decision = replace(decision, descriptor=site.descriptor)
     if site.kept_because:
         return decision
     if site.per_box:

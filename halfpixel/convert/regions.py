@@ -13,16 +13,12 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, ShapeInfere
 
 from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import ENTRY_KEY, FOLDED_KEY
-from halfpixel.convert.values import constant_of
+from halfpixel.convert.values import constant_of, label
 from halfpixel.resize.declaration import Tensors
 
 _RESIZES = ("Resize", "Upsample")
 # What other exporters make of adaptive pooling. Most such nodes are no resize.
 _POOLINGS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
-
-
-def label(node: ir.Node) -> str:
-    return str(node.name or node.outputs[0].name)
 
 
 def inlined(model: ir.Model) -> ir.Model:
@@ -135,11 +131,19 @@ def find(model: ir.Model) -> list[Region]:
     return [region for region in found if region.node not in inner]
 
 
+def in_branches(model: ir.Model, found: Sequence[Region]) -> list[str]:
+    """The resizes that `find` can't reach, less the branches of those that it has found."""
+    covered = {node for region in found for node in region.nodes}
+    bodies = [body for node in model.graph if node not in covered for body in _bodies(node)]
+    nested = [node for body in bodies for node in body.all_nodes()]
+    return [label(node) for node in nested if node.op_type in _RESIZES or ENTRY_KEY in node.metadata_props]
+
+
 class Exposed:
     """The model with these regions' ends as its outputs. That changes what gets fused, so it judges nothing."""
 
     def __init__(self, model: ir.Model, regions: Sequence[Region]) -> None:
-        self._regions = regions
+        self.regions = regions
         wanted = [value for region in regions for value in (region.entry, region.exit, *region.side_inputs) if value]
         self._read = exposing(model, wanted)
 
@@ -152,7 +156,7 @@ class Exposed:
                 seen[region.exit],
                 tuple(map(seen.__getitem__, region.side_inputs)),
             )
-            for region in self._regions
+            for region in self.regions
         ]
 
 
@@ -200,12 +204,13 @@ def _stored(value: ir.Value) -> Any:
     return ir.convenience.get_const_tensor(value)
 
 
+def _bodies(node: ir.Node) -> list[ir.Graph]:
+    return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
+
+
 def _reads(node: ir.Node) -> list[ir.Value]:
     """Its inputs, and what its branches take from outside."""
-    bodies = [
-        attribute.as_graph() for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH
-    ]
-    inner = [value for body in bodies for child in body.all_nodes() for value in child.inputs]
+    inner = [value for body in _bodies(node) for child in body.all_nodes() for value in child.inputs]
     return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
 
 

@@ -36,12 +36,21 @@ def spec_of(value: ir.Value, *, keeps_names: bool = False) -> TensorSpec:
     if value.dtype is None or value.shape is None:
         raise HalfpixelError(f"the graph doesn't state the type and rank of '{value.name}'")
 
+    return TensorSpec(DType.of(value.dtype.numpy()), dims_of(value.shape, keeps_names=keeps_names))
+
+
+def dims_of(shape: ir.Shape, *, keeps_names: bool = False) -> tuple[Dim, ...]:
     def dim(size: int | ir.SymbolicDim) -> Dim:
         if isinstance(size, int):
             return Dim(size) if size > 0 else UNKNOWN
         return Dim(variable=Variable(size.value)) if keeps_names and size.value and size.value != "?" else UNKNOWN
 
-    return TensorSpec(DType.of(value.dtype.numpy()), tuple(map(dim, value.shape)))
+    return tuple(map(dim, shape))
+
+
+def label(node: ir.Node) -> str:
+    """A node's name, which ONNX doesn't require, or else its output's."""
+    return str(node.name or node.outputs[0].name)
 
 
 def typed_value(name: str, spec: TensorSpec) -> ir.Value:

@@ -74,6 +74,10 @@ class Settings:
             attributes["antialias"] = 1
         return attributes
 
+    def __str__(self) -> str:
+        stated = {name: value for name, value in self.attributes().items() if value}
+        return ", ".join(value if isinstance(value, str) else f"{name}={value:g}" for name, value in stated.items())
+
     def grid(self, stepping: Stepping, precision: DType = DType.F32) -> Grid:
         name = self.coordinate_transformation_mode
         lone_pixel_first, centred = name == "pytorch_half_pixel", name == "half_pixel_symmetric"

@@ -87,6 +87,9 @@ class Artefact:
         graph = self._typed.graph
         nodes = [node for node in graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
         found = {value.dtype for value in (*graph.outputs, *(value for node in nodes for value in node.outputs))}
+        # Any rounding can flip a quantised value to the next level, which float16's tolerance covers.
+        if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes):
+            found.add(ir.DataType.FLOAT16)
         floats = (DType.BF16, DType.F16, DType.F32, DType.F64)
         return next((dtype for dtype in floats if ir.DataType.from_numpy(dtype.numpy) in found), DType.F32)
 

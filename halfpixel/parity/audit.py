@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from halfpixel.convert import regions
 from halfpixel.convert.planning import native
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sources.onnx.finding import find_sites
 from halfpixel.convert.tensorrt import builder
+from halfpixel.convert.values import label
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.onnx import Settings
 from halfpixel.parity.diagnosis import explain_difference
@@ -37,7 +37,7 @@ def _readings(model: ir.Model, parsed: builder.Parsed, doubtful: Status) -> Iter
         yield Finding(status=Status.WARNING, node=None, cause=f"the resizes can't be read: {error}")
         return
     for node, site in sites.items():
-        name = regions.label(node)
+        name = label(node)
         if site.fault is None:
             continue
         misreading = name in parsed.readings and _misreading(site.resize, parsed.readings[name])

@@ -9,6 +9,7 @@ from functools import cached_property
 from halfpixel import progress
 from halfpixel.convert import regions
 from halfpixel.convert.sources.onnx.model import OnnxModel
+from halfpixel.convert.values import label
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity import outputs, overflow, resizes, ties, tracing
 from halfpixel.parity.artefacts import Artefact
@@ -88,7 +89,8 @@ class Check:
                 self._overflow = found
                 self.cpu.report.findings.append(Finding(status=Status.FAILED, node=found.node, cause=found.cause))
             if trial.resizes is not None:
-                self._decide(*resizes.pair_up(trial.resizes, self._exposed.run(feeds)), runners)
+                pairs, unpaired = resizes.pair_up(trial.resizes, self._exposed.run(feeds))
+                self._decide(pairs, unpaired + self._in_branches, runners)
         except HalfpixelError as error:
             # Where the graph doesn't run at all, its outputs have failed already.
             self.reference.notes.append(f"the graph can't be looked into on {trial.label}: {error}")
@@ -164,7 +166,7 @@ class Check:
             return
         if found:
             node, place = found
-            report.culprit = regions.label(node)
+            report.culprit = label(node)
             near = f", near {place} in the source" if str(place) else ""
             report.cause = f"the first node that differs is {node.op_type} '{report.culprit}'{near}; {report.cause}"
 
@@ -172,6 +174,12 @@ class Check:
     def _exposed(self) -> regions.Exposed:
         assert self.artefact.inlined is not None
         return regions.Exposed(self.artefact.inlined, regions.find(self.artefact.inlined))
+
+    @cached_property
+    def _in_branches(self) -> list[ResizeResult]:
+        assert self.artefact.inlined is not None
+        names = regions.in_branches(self.artefact.inlined, self._exposed.regions)
+        return [ResizeResult(status=Status.UNPAIRED, node=name, cause="it is in a branch or a loop") for name in names]
 
     @cached_property
     def _scan(self) -> overflow.Scan:

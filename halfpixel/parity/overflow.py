@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.convert import regions
 from halfpixel.convert.emitting.graph import Builder
 from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import all_nodes
+from halfpixel.convert.values import label
 from halfpixel.resize.declaration import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)
@@ -69,10 +69,9 @@ class Scan:
             return None
         # The nodes of a resize's form are named after the resize.
         names = dict.fromkeys(
-            re.sub(r"/[A-Z]\w*_\d+$", "", regions.label(node)) if _is_ours(node) else regions.label(node)
-            for node in nodes
+            re.sub(r"/[A-Z]\w*_\d+$", "", label(node)) if _is_ours(node) else label(node) for node in nodes
         )
-        return Overflow(regions.label(nodes[0]), large[0][1], [glob.escape(name) for name in names])
+        return Overflow(label(nodes[0]), large[0][1], [glob.escape(name) for name in names])
 
 
 def _is_ours(node: ir.Node) -> bool:

@@ -207,3 +207,13 @@ def test_doctor_names_both_runtimes_and_runs_its_selftest(folder):
     matched, compared = done.stdout.partition("ONNX Runtime CPU: ")[2].split()[:3:2]
     assert matched == compared
     assert int(compared) > 60
+
+
+def test_two_sources_with_siblings_of_one_name_get_their_own(folder):
+    for size in (4, 9):
+        (folder / str(size)).mkdir()
+        (folder / f"{size}/settings.py").write_text(f"SIZE = {size}")
+        call = "{'framework': 'pillow', 'input': 'u8[8,8]', 'size': [SIZE, SIZE]}"
+        (folder / f"{size}/model.py").write_text(f"from settings import SIZE\ncall = {call}")
+    for size in (4, 9, 4):
+        assert str(halfpixel.explain(f"{size}/model.py:call")[0].resize.output) == f"u8[{size},{size}]"

@@ -1,7 +1,9 @@
+import gc
 import json
 import shlex
 import sys
 
+import numpy as np
 import pytest
 import tensorrt_rtx as trt
 from onnx.helper import make_node
@@ -120,6 +122,15 @@ class TestAddResize:
     )
     def test_every_form_builds(self, descriptor):
         assert self.network_with(descriptor)[1] is not None
+
+    def test_weights_outlive_the_call(self):
+        network, _ = self.network_with({"framework": "torch", "input": "f32[1,1,26]", "size": 22})
+        gc.collect()
+        _reuse_freed_memory = [np.full(22, -1, np.int32) for _ in range(1000)]
+        constant = network.get_layer(0)
+        constant.__class__ = trt.IConstantLayer
+        wanted = np.floor(np.arange(22, dtype=np.float32) * (np.float32(26) / np.float32(22)))
+        np.testing.assert_array_equal(constant.weights, wanted)
 
     def test_descriptor_must_fit_the_tensor(self):
         maker = trt.Builder(LOGGER)

@@ -97,6 +97,8 @@ def test_branches_and_loops():
     assert [decision.form for decision in result.resizes] == ["Gather + weighted sum"] * 2
     for x in (noise(1, 2, 12, 17) + shift for shift in (-1, 1)):
         assert_close(run(result, x), run(model, x))
+    unpaired = assert_parity(model, result).backends[0].resizes
+    assert {(resize.node, resize.status) for resize in unpaired} == {("a", "unpaired"), ("b", "unpaired")}
 
 
 @pytest.mark.parametrize("calls", [1, 2])
@@ -276,3 +278,27 @@ class TestExternalData:
             path.write_bytes(model.SerializeToString())
         with pytest.raises(halfpixel.HalfpixelError, match=cause):
             halfpixel.to_onnx(path)
+
+
+def test_unnamed_nodes_stay_unnamed_and_go_by_their_output():
+    model = simple(make_node("Relu", ["x"], ["a"]), make_node("Resize", ["a", "", "", "sizes"], ["y"], **ANTIALIASED))
+    result = repaired(model)
+    assert (result.model.graph.node[0], result.resizes[0].node) == (model.graph.node[0], "y")
+
+
+def test_repair_of_a_quantised_graph_raises_no_false_alarm():
+    nodes = [
+        make_node("QuantizeLinear", ["x", "step"], ["q"]),
+        make_node("DequantizeLinear", ["q", "step"], ["a"]),
+        resize("a", "b"),
+    ]
+    nodes += [make_node("QuantizeLinear", ["b", "step"], ["r"]), make_node("DequantizeLinear", ["r", "step"], ["y"])]
+    model = simple(
+        *nodes, constants={"sizes": np.int64([1, 2, 100, 100]), "step": np.float32(1 / 255)}, input=(1, 2, 200, 200)
+    )
+    assert_parity(model, halfpixel.to_onnx(model), target="onnxruntime")
+
+
+def test_linear_volume_with_channels_last_and_a_varying_depth():
+    model = simple(resize(mode="linear"), constants={"sizes": np.int64([1, 5, 6, 7, 2])}, input=(1, "d", 4, 4, 2))
+    assert run(halfpixel.to_tensorrt(model, shapes="1x3..9x4x4x2").onnx, noise(1, 8, 4, 4, 2)).shape == (1, 5, 6, 7, 2)

@@ -27,6 +27,12 @@ _SHARE_OF_ALLOWANCE = 0.75
 _ALLOWANCE_BETWEEN_KERNELS = 1e-3
 
 
+def takes_type(resize: Resize) -> bool:
+    """A native Resize computes in float32, which holds a filtered integer to a level but may not copy one."""
+    dtype = resize.input.dtype
+    return resize.is_floating and dtype.numpy.itemsize <= 4 and (dtype.is_float or not resize.only_copies)
+
+
 def find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int = 18) -> Native | None:
     """One native Resize for all these axes."""
     found = _find(resize, axes, target, opset)

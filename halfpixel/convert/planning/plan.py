@@ -25,6 +25,9 @@ class Target(Enum):
     def has_doubles(self) -> bool:
         return self is Target.ONNXRUNTIME
 
+    def __str__(self) -> str:
+        return "TensorRT" if self is Target.TENSORRT else "ONNX Runtime"
+
 
 class Supply(Enum):
     """Where a table comes from."""

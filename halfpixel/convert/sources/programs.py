@@ -22,6 +22,8 @@ _EXTRAS = {"torch": "torch", "transformers": "transformers", "tensorflow": "tens
 _EXTRAS |= {"jax": "jax", "flax": "jax", "tvm": "tvm"}
 _FRAMEWORKS = ("torch", "keras", "tensorflow", "tvm", "flax", "jax", "jaxlib", "jax2onnx", "tf2onnx", "numpy")
 _PACKAGE = Path(__file__).parents[2]
+# Those that sources were loaded from.
+_folders: set[Path] = set()
 
 
 def is_reference(text: str) -> bool:
@@ -34,11 +36,7 @@ def resolve(reference: str) -> Any:
     path = Path(home).expanduser().absolute() if home.lower().endswith(".py") else None
     if path:
         files.require_content(path)
-    with quietly(), running(reference):
-        # It stays on the path, as it does for `python file.py`: a model may import its siblings as it runs.
-        folder = str(path.parent if path else Path.cwd())
-        if folder not in sys.path:
-            sys.path.insert(0, folder)
+    with quietly(), running(reference), _importing_from(path.parent if path else Path.cwd()):
         module = _import_file(path) if path else import_module(home)
         if not hasattr(module, name.partition(".")[0]):
             public = [key for key, value in vars(module).items() if key[0] != "_" and not inspect.ismodule(value)]
@@ -99,6 +97,27 @@ def _shortened(file: str) -> str:
         if path.is_relative_to(Path.cwd()) and "-packages" not in file
         else re.split(r"-packages[/\\]", file)[-1]
     )
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """The folder comes first on the path, as for `python file.py`, and then stays last, for imports in `forward`."""
+    earlier, siblings = _folders - {folder}, {path.stem for path in folder.iterdir()} - {_PACKAGE.name}
+    # Another source's sibling of the same name must not stand in for this one's.
+    for name, module in list(sys.modules.items()):
+        root = name.partition(".")[0]
+        if root in siblings:
+            file = Path(getattr(module, "__file__", None) or "")
+            if any(file == other / f"{root}.py" or file.is_relative_to(other / root) for other in earlier):
+                del sys.modules[name]
+    _folders.add(folder)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
 
 
 def _import_file(path: Path) -> Any:

@@ -17,6 +17,7 @@ from halfpixel import progress
 from halfpixel.convert import files
 from halfpixel.convert.sites import all_nodes
 from halfpixel.convert.tensorrt.products import Product, gpu
+from halfpixel.convert.values import label
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.mappings import tensorrt
 from halfpixel.mappings.onnx import Settings
@@ -164,7 +165,7 @@ def _note(event: dict[str, Any], events: dict[str, Any], product: Product) -> No
 def _parsed(model: ir.Model, events: dict[str, Any], product: Product) -> Parsed:
     nodes = list(all_nodes(model))
     lacking = [node for node in nodes if node.domain == "" and node.op_type in events.get("lacks", ())]
-    refusals = {_label(node): f"there is no {node.op_type} operator" for node in lacking}
+    refusals = {label(node): f"there is no {node.op_type} operator" for node in lacking}
     for name, operator, text in events.get("refusals", []):
         if operator not in events["lacks"]:
             cause = " ".join(re.sub(r'^Assertion failed: .*?: |^.* && "|"$', "", text).split())
@@ -174,17 +175,13 @@ def _parsed(model: ir.Model, events: dict[str, Any], product: Product) -> Parsed
     if not refusals and not events.get("parsed"):
         refusals[""] = next((text for is_error, text in events["logs"] if is_error), "the parser found no outputs")
     readings = {
-        _label(node): tensorrt.read_layer(layer["settings"])
+        label(node): tensorrt.read_layer(layer["settings"])
         for layer, node in _with_nodes(model, events.get("layers", []))
         if node is not None
     }
     return Parsed(
         f"{product} {events.get('version', '')}", tuple(Problem(*item) for item in refusals.items()), readings
     )
-
-
-def _label(node: ir.Node) -> str:
-    return str(node.name or node.outputs[0].name)
 
 
 def _with_nodes(model: ir.Model, layers: list[dict[str, Any]]) -> list[tuple[dict[str, Any], ir.Node | None]]:
@@ -204,5 +201,5 @@ def _departures(model: ir.Model, layers: list[dict[str, Any]]) -> list[Problem]:
         if found := {
             name: layer["settings"][name] for name, value in planned.items() if layer["settings"][name] != value
         }:
-            problems.append(Problem(_label(node), f"its IResizeLayer has {found}, and the plan has {planned}"))
+            problems.append(Problem(label(node), f"its IResizeLayer has {found}, and the plan has {planned}"))
     return problems

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Site, all_nodes
 from halfpixel.convert.sources.onnx.reading import is_resize, read
+from halfpixel.convert.values import label
 from halfpixel.errors import failing_as, located
 from halfpixel.resize.sizes import ByScale
 
@@ -46,10 +47,10 @@ def _read_twin(model: ir.Model, target: Target) -> dict[int, list[Site]]:
     found = defaultdict(list)
     for node in filter(is_resize, list(twin.graph.all_nodes())):
         number = int(node.metadata_props[_ORIGIN_KEY])
-        label = str(originals[number].name or originals[number].outputs[0].name)
-        with located(f"node '{label}'"):
+        name = label(originals[number])
+        with located(f"node '{name}'"):
             site = read(node, twin.opset_imports[""], target)
-        found[number].append(replace(site, place=replace(site.place, path=label)))
+        found[number].append(replace(site, place=replace(site.place, path=name)))
         if _corrects_size(node, site):
             _infer(twin)
     return found

@@ -15,10 +15,10 @@ from halfpixel.convert.lowering import lower
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Place, Site, markers
+from halfpixel.convert.sources.onnx.faults import SLOW_KERNEL
 from halfpixel.convert.sources.onnx.finding import find_sites
-from halfpixel.convert.sources.onnx.reading import SLOW_KERNEL
 from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples, renamed
-from halfpixel.convert.values import constant_of, declare, real_inputs, spec_of
+from halfpixel.convert.values import constant_of, declare, label, real_inputs, spec_of
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.resize.declaration import Tensors, noise
 from halfpixel.resize.notation import parse_shape
@@ -43,8 +43,8 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
 
 
 class OnnxModel(Source):
-    def __init__(self, model: ir.Model, request: Request, label: str, path: Path | None = None) -> None:
-        self._model, self._path, self.label = model, path, label
+    def __init__(self, model: ir.Model, request: Request, title: str, path: Path | None = None) -> None:
+        self._model, self._path, self.label = model, path, title
         own = input_specs(model)
         interface = Interface.of(request, own, named_examples(request, list(own)))
         self.declaration, self.examples, self._own_names = (
@@ -130,7 +130,7 @@ class OnnxModel(Source):
                 watcher.resize(_sighting(run))
         if watcher.tensor:
             for node, tensor in regions.inner_tensors(self._oracle, feeds):
-                watcher.tensor(Place(regions.label(node)), tensor)
+                watcher.tensor(Place(label(node)), tensor)
 
 
 def _sighting(run: regions.Run) -> Sighting:
