@@ -11,6 +11,7 @@ from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.call import Call, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
+from halfpixel.mappings.releases import installed
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import Floating
 from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, OnnxCorners, Stepping
@@ -37,8 +38,8 @@ ROUNDINGS = {
 # Before opset 11 there was no nearest_mode.
 LEGACY_ROUNDING = "legacy"
 _FITS = {"not_larger": Fit.INSIDE, "not_smaller": Fit.AROUND}
-# ONNX Runtime's kNearestModeEps.
-_TIE_WIDTH = 1e-6
+# ONNX Runtime's kNearestModeEps, and the release that brought it.
+TIE_WIDTH, _TIE_WIDTH_RELEASE = 1e-6, (1, 27)
 _FIRST_OPSETS = {
     "roi": 11, "sizes": 11, "coordinate_transformation_mode": 11, "nearest_mode": 11, "cubic_coeff_a": 11,
     "exclude_outside": 11, "extrapolation_value": 11, "antialias": 18, "axes": 18, "keep_aspect_ratio_policy": 18,
@@ -90,15 +91,15 @@ class Settings:
         return Filter(kernel, Edges.DROP if self.exclude_outside else Edges.REPEAT, self.antialias)
 
     def axis(self, index: int, size: SizeRule, region: Region = (0.0, 1.0)) -> Axis:
-        """ONNX Runtime's reading."""
+        """The installed ONNX Runtime's reading."""
         coordinates: Coordinates = self.grid(Stepping.DIVIDED)
         if self.coordinate_transformation_mode == "tf_crop_and_resize":
             coordinates = Crop(start=region[0], end=region[1])
         elif self.coordinate_transformation_mode == "align_corners":
             coordinates = OnnxCorners()
         sampler = self.sampler()
-        if isinstance(sampler, Nearest):
-            sampler = replace(sampler, tie_width=_TIE_WIDTH)
+        if isinstance(sampler, Nearest) and installed("onnxruntime", "onnxruntime-gpu") >= _TIE_WIDTH_RELEASE:
+            sampler = replace(sampler, tie_width=TIE_WIDTH)
         return Axis(index, size, coordinates, sampler)
 
 

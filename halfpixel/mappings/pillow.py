@@ -1,9 +1,7 @@
 """`PIL.Image.resize`, on modes F, L, LA, RGB and RGBA."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import metadata
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -20,6 +18,7 @@ from halfpixel.mappings.call import (
     per_axis,
     require_input,
 )
+from halfpixel.mappings.releases import installed, release
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
@@ -38,7 +37,6 @@ _KERNELS = {
 }
 # In the order of Image.Resampling.
 FILTERS = ("NEAREST", *_KERNELS)
-_NEWEST = "13"
 
 
 class ImageResize(ImageCall):
@@ -96,7 +94,7 @@ class ImageResize(ImageCall):
 
     def _goes_vertically_first(self, extents: Sequence[Extent]) -> Array:
         width, height = extents
-        followed = release(self.version or _installed_version())
+        followed = release(self.version) if self.version else installed("pillow")
         if followed >= (13, 0):
             return (height.n > height.o) & (height.n - height.o > 2 * (width.n - width.o))
         return (height.n > height.o) & (height.n > 100 * width.n) & (followed >= (12, 2))
@@ -108,11 +106,3 @@ class ImageResize(ImageCall):
 
         if True in resize.outcomes(reduces):
             raise HalfpixelError("reducing_gap makes Pillow call reduce() first, which has no exact form; leave it out")
-
-
-def release(version: str) -> tuple[int, ...]:
-    return (*map(int, re.findall(r"\d+", version)), 0)[:2]
-
-
-def _installed_version() -> str:
-    return next((found.version for found in metadata.distributions(name="pillow")), _NEWEST)

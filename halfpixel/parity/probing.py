@@ -168,8 +168,9 @@ class _Prober:
         return values.reshape([-1 if other == axis else 1 for other in range(len(self._shape))])
 
     def _raw(self, x: np.ndarray) -> np.ndarray:
-        return self._function(np.ascontiguousarray(np.broadcast_to(x.astype(self._dtype.numpy), self._shape)))
+        y = self._function(np.ascontiguousarray(np.broadcast_to(x.astype(self._dtype.numpy), self._shape)))
+        return y.astype(np.result_type(np.float32, y.dtype), copy=False)
 
     def _run(self, x: np.ndarray, read: tuple[object, ...] = ()) -> np.ndarray:
         y, offset = self._raw(x)[read], self._offset[read]  # type: ignore[index]
-        return np.where(offset == 0, y, 0).astype(np.result_type(np.float32, y.dtype))
+        return np.where(offset == 0, y, 0)

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from halfpixel.convert.planning.plan import Native, Target
-from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, Settings
+from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, TIE_WIDTH, Settings
 from halfpixel.resize.coordinates import Alignment, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
@@ -195,13 +195,16 @@ def _smooth_candidates(cubic_as: Sequence[float], target: Target) -> Iterator[Se
 
 def _readings(axis: Axis, settings: Settings, target: Target) -> list[Axis]:
     """TensorRT documents its coordinates as formulas and not their rounding, so every likely one must agree."""
-    runtime = settings.axis(axis.index, axis.size)
+    runtimes = [settings.axis(axis.index, axis.size)]
+    if isinstance(sampler := runtimes[0].sampler, Nearest):
+        # The graph may run in any release of ONNX Runtime.
+        runtimes = [replace(runtimes[0], sampler=replace(sampler, tie_width=width)) for width in (0, TIE_WIDTH)]
     if target is Target.ONNXRUNTIME:
-        return [runtime]
+        return runtimes
     steppings = (Stepping.RATIO, Stepping.DIVIDED, Stepping.INVERTED, Stepping.FUSED)
     grids = [settings.grid(Stepping.PRODUCT_FIRST, DType.F64)]
     grids += [settings.grid(stepping) for stepping in (steppings if settings.mode == "nearest" else steppings[:1])]
-    return [runtime, *(Axis(axis.index, axis.size, grid, settings.sampler()) for grid in grids)]
+    return [*runtimes, *(Axis(axis.index, axis.size, grid, settings.sampler()) for grid in grids)]
 
 
 def _table(axis: Axis, extent: Extent) -> Table:

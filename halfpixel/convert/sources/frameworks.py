@@ -10,6 +10,7 @@ from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, requi
 from halfpixel.mappings import baracuda, jax, opencv, pillow, tensorflow, tensorrt, torch, tvm
 from halfpixel.mappings import onnx as onnx_mapping
 from halfpixel.mappings.call import Call
+from halfpixel.mappings.releases import release
 from halfpixel.progress import quietly
 from halfpixel.resize.shapes import DType
 
@@ -78,7 +79,7 @@ def _jax(call: jax.ImageResize, x: np.ndarray) -> np.ndarray:
 
 def _pillow(call: pillow.ImageResize, x: np.ndarray) -> np.ndarray:
     image = require("PIL.Image", "halfpixel[images]", purpose="running a pillow descriptor")
-    if call.version and pillow.release(call.version) != pillow.release(image.__version__):
+    if call.version and release(call.version) != release(image.__version__):
         raise UnavailableError(f"the descriptor names Pillow {call.version}, and {image.__version__} is installed")
     resized = image.fromarray(x[..., 0] if x.shape[2:] == (1,) else x).resize(
         call.size, image.Resampling[call.resample], call.box, call.reducing_gap
