@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halfpixel import progress
-from halfpixel.convert import doubts, files, lowering, onnx_files, precisions
+from halfpixel.convert import doubts, files, images, lowering, onnx_files, precisions
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.finishing import finish
 from halfpixel.convert.planning.plan import Target
@@ -47,6 +47,8 @@ def to_onnx(
     export = loaded.export(max(opset, precisions.BFLOAT16_OPSET) if dtype is DType.BF16 else opset, runtime)
     doubts.settle(export, loaded)
     progress.step("Planning the resizes")
+    if runtime is Target.TENSORRT and not export.is_repair:
+        images.widen_moves(export)
     precisions.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
     decisions = lowering.lower(export, runtime)
     finish(export, loaded.declaration)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass, ShapeInferencePass
 
 from halfpixel.convert.sites import Export, module_path
+from halfpixel.convert.values import cast_after, cast_node
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.resize.description import Resize
 from halfpixel.resize.shapes import DType
@@ -72,11 +73,11 @@ def widened(model: ir.Model) -> ir.Model:
             continue
         for position, value in enumerate(node.inputs):
             if value is not None and value.dtype == narrow_type:
-                node.graph.insert_before(node, cast := _cast(value, _FLOAT, f"{node.name}/wide_{position}"))
+                node.graph.insert_before(node, cast := cast_node(value, _FLOAT, f"{node.name}/wide_{position}"))
                 node.replace_input_with(position, cast.outputs[0])
         for value in node.outputs:
             if value.dtype == narrow_type:
-                _cast_after(node, value, _FLOAT, narrow_type)
+                cast_after(node, value, _FLOAT, narrow_type)
     return model
 
 
@@ -154,22 +155,6 @@ def _retyped(resize: Resize, dtype: DType) -> Resize:
     return replace(resize, input=replace(resize.input, dtype=dtype), output_dtype=None, detours=detours)
 
 
-def _cast(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
-    output = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=f"{name}/Cast")
-
-
-def _cast_after(node: ir.Node, value: ir.Value, computed: ir.DataType, shown: ir.DataType) -> None:
-    """The node now computes `value` in one type, and its readers get it in another under the old name."""
-    assert node.graph is not None
-    name, value.name = str(value.name), f"{value.name}/{computed.name.lower()}"
-    value.type = ir.TensorType(computed)
-    cast = _cast(ir.Value(shape=value.shape), shown, name)
-    value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
-    cast.replace_input_with(0, value)
-    node.graph.insert_after(node, cast)
-
-
 class _Casts:
     def __init__(self, half: ir.DataType) -> None:
         self.half = half
@@ -191,7 +176,7 @@ class _Casts:
     def narrow_output(self, node: ir.Node, position: int) -> None:
         value = node.outputs[position]
         if value.is_graph_output():
-            _cast_after(node, value, self.half, _FLOAT)
+            cast_after(node, value, self.half, _FLOAT)
         else:
             value.type = ir.TensorType(self.half)
         self.narrowed.add(value)
@@ -209,7 +194,7 @@ class _Casts:
                 made = ir.Value(name=name, type=ir.TensorType(dtype), shape=shape, const_value=lazy)
                 graph.register_initializer(made)
             else:
-                graph.insert_before(reader, cast := _cast(value, dtype, name))
+                graph.insert_before(reader, cast := cast_node(value, dtype, name))
                 made = cast.outputs[0]
             self._made[value, graph] = made
         return self._made[value, graph]

@@ -65,6 +65,23 @@ def declare(value: ir.Value, spec: TensorSpec) -> None:
     value.shape = ir.Shape([dim.size or name for dim, name in zip(spec.dims, names, strict=True)])
 
 
+def cast_node(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
+    output = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
+    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=f"{name}/Cast")
+
+
+def cast_after(node: ir.Node, value: ir.Value, computed: ir.DataType, shown: ir.DataType) -> ir.Value:
+    """The node now computes `value` in one type, and its readers get it in another under the old name."""
+    assert node.graph is not None
+    name, value.name = str(value.name), f"{value.name}/{computed.name.lower()}"
+    value.type = ir.TensorType(computed)
+    cast = cast_node(ir.Value(shape=value.shape), shown, name)
+    value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
+    cast.replace_input_with(0, value)
+    node.graph.insert_after(node, cast)
+    return cast.outputs[0]
+
+
 def real_inputs(graph: ir.Graph) -> list[ir.Value]:
     """Old files list their weights among the inputs."""
     return [value for value in graph.inputs if value.name not in graph.initializers]

@@ -88,6 +88,7 @@ def _any_axes(input: str, output: list[int]) -> Iterator[Descriptor]:
     for mode, coordinates in product(modes, _ONNX_COORDINATES):
         yield {
             "framework": "onnx",
+            "opset": 19,
             "input": input,
             "sizes": output,
             "coordinate_transformation_mode": coordinates,

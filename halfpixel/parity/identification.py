@@ -22,6 +22,8 @@ from halfpixel.resize.tables import rounding_allowance
 
 # A scale is fitted on this many outputs of the other axes, from their start, where their own scales matter least.
 _CORNER = 12
+# These have so many settings that one may fit by chance.
+_CATCH_ALL = ("jax", "onnx")
 _GRID, _ZOOMS = 17, 6
 # In floating point, a uint8 resize is within this many levels on average.
 _NEAR_IN_LEVELS = 4
@@ -39,11 +41,10 @@ def identify(function: Callable[[np.ndarray], Any] | Any, shape: Any) -> list[De
         raise HalfpixelError("the input must be finite and not flat, since every resize fits a flat one; use noise")
     pair, listed = _Pair(x, y), list(candidates(TensorSpec.of(x), y.shape))
     found = pair.matches([candidate.by_size for candidate in listed])
-    if not found or found[0][0] > pair.rounding:
+    if not found or found[0][0] > pair.rounding or found[0][1]["framework"] in _CATCH_ALL:
         fitted = [pair.fit_scales(candidate) for candidate in listed if candidate.by_scales]
-        found = sorted(
-            found + pair.matches([descriptor for descriptor in fitted if descriptor]), key=lambda match: match[0]
-        )
+        found += pair.matches([descriptor for descriptor in fitted if descriptor])
+        found.sort(key=lambda match: (match[0], match[1]["framework"] in _CATCH_ALL))
     return [descriptor for _, descriptor in found]
 
 

@@ -71,6 +71,21 @@ class TestTensorFlow:
         for found, y in zip(run(result, x), wanted, strict=True):
             assert_close(found, y)
 
+    def test_example_alone_fixes_the_shape(self, unet):
+        assert converted(unet, (noise(1, 30, 40, 3),), resizes=3).declaration.variables == {}
+
+    @pytest.mark.parametrize("method", ["nearest", "bicubic"])
+    def test_raw_uint8_image(self, tf, method):
+        converted(tf.function(lambda x: tf.image.resize(x, (15, 17), method)), shapes="u8[20..50,20..50,3]", resizes=1)
+
+    def test_crash_in_tensorrts_parser_is_an_error_message(self, tf):
+        import tf2onnx
+
+        crops = tf.function(lambda x, boxes: tf.image.crop_and_resize(x, boxes, [0, 0], (4, 4)))
+        plain, _ = tf2onnx.convert.from_function(crops, [tf.TensorSpec((1, 8, 8, 3)), tf.TensorSpec((2, 4))])
+        with pytest.raises(halfpixel.HalfpixelError, match="can't take this model"):
+            halfpixel.to_tensorrt(plain)
+
     def test_branches(self, tf):
         @tf.function
         def either(x):

@@ -151,6 +151,14 @@ def test_cubic_between_transposes_runs_at_a_fixed_size():
         assert_parity(model, halfpixel.to_tensorrt(model, shapes=[1, 9, 9, channels]).onnx)
 
 
+@pytest.mark.parametrize("ending", [lambda y: y[0].permute(1, 2, 0), lambda y: y.float() / 255])
+def test_uint8_image_is_turned_for_its_resize_and_builds(ending):
+    model = Lambda(
+        lambda x: ending(functional.interpolate(x.permute(2, 0, 1)[None], size=9, mode="bicubic", antialias=True))
+    )
+    assert decided(assert_parity(model, halfpixel.to_tensorrt(model, shapes="u8[20,30,3]").onnx)) == ["passed"]
+
+
 def test_doubling_by_a_size_stays_native_over_a_range():
     model = Lambda(lambda x: functional.interpolate(x, size=(2 * x.shape[2], 2 * x.shape[3])))
     assert operators(halfpixel.to_onnx(model, shapes="f32[1,2,8..4096,8..4096]")) == ["Resize"]

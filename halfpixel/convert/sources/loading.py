@@ -69,10 +69,16 @@ def _from_text(text: str, request: Request) -> Source:
     if suffix in _CHECKPOINTS:
         raise HalfpixelError(f"{path} is a state dict, a checkpoint or TorchScript, not a model to export; {_WRAP_IT}")
     with path.open("rb") as file:
-        is_relax = _RELAX_HEADER.search(file.read(256))
-    if is_relax:
+        start = file.read(256)
+    if _RELAX_HEADER.search(start):
         return _relax().load_module(path, request)  # type: ignore[no-any-return]
-    return Descriptor(read_document(path), request)
+    try:
+        document = read_document(path)
+    except HalfpixelError as error:
+        if suffix == ".json":
+            raise
+        raise HalfpixelError(f"{error}. If it is no descriptor, its name must end in .onnx, .pt2 or .keras") from error
+    return Descriptor(document, request)
 
 
 def _from_object(source: Any, request: Request, label: str) -> Source:
@@ -90,7 +96,6 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
         case "tvm":
             return _relax().RelaxModule(source, request, label)  # type: ignore[no-any-return]
     if callable(source) and not isinstance(source, type) and "jax" in sys.modules:
-        require("jax2onnx", "halfpixel[jax]", purpose="converting a JAX function")
         from halfpixel.convert.sources.jax.model import JaxFunction
 
         return JaxFunction(source, request, label)

@@ -128,6 +128,8 @@ def _spec(tensor: Any) -> TensorSpec | None:
 class Function(Source):
     def __init__(self, call: Call, own: Mapping[str, TensorSpec | None], request: Request, label: str) -> None:
         self._call, self._request, self.label = call, request, label
+        # As for PyTorch, an example without a declaration means that very shape.
+        own = dict.fromkeys(own) if request.examples is not None and request.shapes is None else own
         interface = Interface.of(request, own, named_examples(request, list(own)))
         self.declaration, self.examples = interface.declaration, interface.examples
 
