@@ -9,14 +9,14 @@ import numpy as np
 import halfpixel
 from benchmarks import cases
 from benchmarks.measuring import Row, fastest, in_own_process, peak_memory, table
-from halfpixel.convert.planning import native, planner
+from halfpixel.convert.planning import matching, planner
 
 SHAPE = (1, 3, 224, 308)
 
 
 def from_scratch(descriptor: dict[str, object]) -> None:
     planner.plan.cache_clear()
-    native._cached_table.cache_clear()
+    matching._cached_table.cache_clear()
     halfpixel.to_onnx(descriptor).model.SerializeToString()
 
 

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from halfpixel.convert.planning import native
+from halfpixel.convert.planning import matching, native
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.mappings.descriptors import parse_descriptor
@@ -98,7 +98,7 @@ def cell(resizes: list[Resize], target: Target) -> str:
     """The setting that is exact for the lone pixel, and at the most other sizes."""
     found = dict.fromkeys(step.settings for resize in resizes if (step := native.find(resize, resize.axes, target)))
     results = {
-        settings: [all(native.matches(resize, axis, settings, target) for axis in resize.axes) for resize in resizes]
+        settings: [all(matching.matches(resize, axis, settings, target) for axis in resize.axes) for resize in resizes]
         for settings in found
     }
     best = max(results, key=lambda settings: (results[settings][0], sum(results[settings])), default=None)

@@ -8,8 +8,9 @@ from halfpixel.cli.screen import Screen
 from halfpixel.convert import api
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.convert.sources.examples import first_of
+from halfpixel.convert.sources.interface import Request
 from halfpixel.convert.sources.loading import load
-from halfpixel.convert.sources.source import Request, Source
+from halfpixel.convert.sources.source import Source
 from halfpixel.convert.tensorrt import builder, products
 from halfpixel.errors import HalfpixelError
 from halfpixel.parity.api import check

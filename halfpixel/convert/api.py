@@ -13,8 +13,9 @@ from halfpixel.convert.finishing import finish
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.convert.sources.examples import first_of
+from halfpixel.convert.sources.interface import Interface, Request
 from halfpixel.convert.sources.loading import load
-from halfpixel.convert.sources.source import Interface, Request, Source
+from halfpixel.convert.sources.source import Source
 from halfpixel.convert.tensorrt import builder, products
 from halfpixel.errors import HalfpixelError
 from halfpixel.resize.declaration import Declaration

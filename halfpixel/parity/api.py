@@ -11,8 +11,8 @@ from typing import Any
 from halfpixel.convert import files, precisions
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sources.examples import sets_of
+from halfpixel.convert.sources.interface import Request
 from halfpixel.convert.sources.loading import load
-from halfpixel.convert.sources.source import Request
 from halfpixel.convert.tensorrt import builder as building
 from halfpixel.convert.tensorrt import products
 from halfpixel.errors import UnavailableError
@@ -84,10 +84,11 @@ def check(
             backends=[runner.report for runner in runners] + audits,
             notes=reference.notes,
         )
-        checking.conclude(report, _mending_command(source, reference))
-    on_gpu = [runner.report for runner in runners if runner is not cpu]
-    if require_gpu and report.status is not Status.FAILED and on_gpu[-1].status is Status.NOT_RUN:
-        raise UnavailableError(f"a run on the GPU is required, and {on_gpu[-1].name} was not run: {on_gpu[-1].reason}")
+        checking.conclude(report, _mending_command(source, reference, preprocess))
+    # What will be deployed: the given engine, else the one built for the check, else the CUDA provider.
+    deployed = runners[0 if artefact.engine else -1].report
+    if require_gpu and report.status is not Status.FAILED and deployed.status is Status.NOT_RUN:
+        raise UnavailableError(f"a run on the GPU is required, and {deployed.name} was not run: {deployed.reason}")
     return report
 
 
@@ -143,13 +144,12 @@ def _for_artefact(reference: Reference, artefact: Artefact) -> Declaration:
     )
 
 
-def _mending_command(source: Any, reference: Reference) -> str:
-    if (
-        not isinstance(source, str | os.PathLike)
-        and not reference.label.startswith("hf:")
-        and ":" not in reference.label
-    ):
-        return 'halfpixel.to_onnx(source, example_inputs).save("fixed.onnx")'
-    name = reference.label if is_recording(source) or not isinstance(source, str | os.PathLike) else os.fspath(source)
-    shapes = [word for spec in reference.declaration.specs.values() for word in ("--shape", str(spec))]
-    return shlex.join(["halfpixel", "convert", name, *shapes, "-o", "fixed.onnx"])
+def _mending_command(source: Any, reference: Reference, preprocess: Any) -> str:
+    """A command where all that was given has a name, and else a line of Python."""
+    if not (isinstance(source, str | os.PathLike) and isinstance(preprocess, str | os.PathLike | None)):
+        pipeline = "" if preprocess is None else ", preprocess=preprocess"
+        return f'halfpixel.to_onnx(source, example_inputs{pipeline}).save("fixed.onnx")'
+    words = [reference.label if is_recording(source) else os.fspath(source)]
+    words += [word for spec in reference.declaration.specs.values() for word in ("--shape", str(spec))]
+    words += [] if preprocess is None else ["--preprocess", os.fspath(preprocess)]
+    return shlex.join(["halfpixel", "convert", *words, "-o", "fixed.onnx"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from halfpixel.convert.planning import native
+from halfpixel.convert.planning import matching
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sources.onnx.finding import find_sites
 from halfpixel.convert.tensorrt import builder
@@ -51,7 +51,7 @@ def _misreading(resize: Resize, read: Settings) -> str | None:
     sample = resize.at([dim.largest or 60 for dim in resize.input.dims])
     for axis in sample.axes:
         extent = sample.known_extent(axis)
-        if extent is not None and (table := native.certain_difference(axis, extent, read)) is not None:
+        if extent is not None and (table := matching.certain_difference(axis, extent, read)) is not None:
             difference = explain_difference(axis.table(extent).trimmed(), table.trimmed(), int(extent.n))
             return "TensorRT reads it differently: " + difference.replace("the source", "ONNX").replace(
                 "the graph", "TensorRT"

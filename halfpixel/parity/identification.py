@@ -9,8 +9,8 @@ import numpy as np
 
 from halfpixel.convert.api import to_onnx
 from halfpixel.convert.runtime import Session
+from halfpixel.convert.sources.interface import as_array
 from halfpixel.convert.sources.programs import running
-from halfpixel.convert.sources.source import as_array
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.parity.candidates import Candidate, Descriptor, candidates

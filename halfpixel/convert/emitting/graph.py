@@ -149,6 +149,9 @@ class Tensor(Deferred):
         # ONNX Runtime would turn `x * (1 / y)` into `x / y`, which rounds differently.
         if ufunc is np.true_divide and _is_neutral(ufunc, operands[0]):
             return builder.op("Reciprocal", *others)
+        # ONNX Runtime 1.23 has a sine of doubles and no cosine.
+        if ufunc is np.cos and a.dtype == np.float64:
+            return np.sin(a + np.pi / 2)
         if _is_neutral(ufunc, operands[-1]):
             return a
         return builder.op(_SAME_TYPE[ufunc], a, *others)

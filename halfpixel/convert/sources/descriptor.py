@@ -13,7 +13,8 @@ from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import levels_off
 from halfpixel.convert.sites import Export, Place, Site, marker
 from halfpixel.convert.sources import frameworks
-from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples
+from halfpixel.convert.sources.interface import Interface, Request, named_examples
+from halfpixel.convert.sources.source import Sighting, Source, Watcher
 from halfpixel.convert.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.resize.declaration import Tensors

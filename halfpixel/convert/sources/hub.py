@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from halfpixel import progress
-from halfpixel.convert.sources.source import Request, Source
+from halfpixel.convert.sources.interface import Request
+from halfpixel.convert.sources.source import Source
 from halfpixel.errors import UnavailableError, failing_as, require
 
 

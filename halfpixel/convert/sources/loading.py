@@ -13,8 +13,9 @@ from halfpixel import progress
 from halfpixel.convert import files, onnx_files
 from halfpixel.convert.sources import programs
 from halfpixel.convert.sources.descriptor import Descriptor
+from halfpixel.convert.sources.interface import Request
 from halfpixel.convert.sources.onnx.model import OnnxModel
-from halfpixel.convert.sources.source import Request, Source
+from halfpixel.convert.sources.source import Source
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.call import Call
@@ -57,7 +58,10 @@ def _from_text(text: str, request: Request) -> Source:
     if suffix == ".onnx":
         return OnnxModel(onnx_files.load(path), request, text, path)
     if suffix == ".pt2":
-        return _torch().load_program(path, request)  # type: ignore[no-any-return]
+        require("torch", "halfpixel[torch]", purpose="a .pt2 file")
+        from halfpixel.convert.sources.torch import program
+
+        return program.load(path, request)
     if suffix == ".keras":
         return _tensorflow().load_keras(path, request)  # type: ignore[no-any-return]
     if suffix == ".py":
@@ -90,7 +94,9 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
         return OnnxModel(onnx_files.from_proto(source), request, source.graph.name or label)
     match programs.framework_of(source):
         case "torch":
-            return _torch().load(source, request, label)  # type: ignore[no-any-return]
+            from halfpixel.convert.sources.torch import model
+
+            return model.load(source, request, label)
         case "keras" | "tensorflow":
             return _tensorflow().load(source, request, label)  # type: ignore[no-any-return]
         case "tvm":
@@ -103,13 +109,6 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
         f"{label} is not a source: give a descriptor, a torch.nn.Module, an ExportedProgram, a ModelProto, "
         "a Keras model, a tf.function, a JAX function, a Relax module, or a path to one"
     )
-
-
-def _torch() -> Any:
-    require("torch", "halfpixel[torch]", purpose="a PyTorch model")
-    from halfpixel.convert.sources.torch import model
-
-    return model
 
 
 def _tensorflow() -> Any:

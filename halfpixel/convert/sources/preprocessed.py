@@ -13,14 +13,15 @@ from halfpixel.convert.preprocessing import graph, processors, running
 from halfpixel.convert.preprocessing.pipeline import Pipeline, Steps
 from halfpixel.convert.sites import Export
 from halfpixel.convert.sources import hub
-from halfpixel.convert.sources.source import Request, Source, Watcher, as_array
+from halfpixel.convert.sources.interface import Request, as_array
+from halfpixel.convert.sources.source import Source, Watcher
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.resize.declaration import Declaration, Tensors
 from halfpixel.resize.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.resize.shapes import DType, TensorSpec
 
-# Pad with its amounts as an input, and Gather with negative axes.
+# The exact forms need Range, and Gather with negative axes.
 _LOWEST_OPSET = 11
 
 

@@ -15,14 +15,8 @@ from halfpixel.convert import sites
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Export, Place, Site
 from halfpixel.convert.sources.descriptor import new_model
-from halfpixel.convert.sources.source import (
-    Interface,
-    Request,
-    Sighting,
-    Source,
-    Watcher,
-    named_examples,
-)
+from halfpixel.convert.sources.interface import Interface, Request, named_examples
+from halfpixel.convert.sources.source import Sighting, Source, Watcher
 from halfpixel.convert.values import typed_value
 from halfpixel.errors import HalfpixelError, failing_as, located
 from halfpixel.mappings.call import Call

@@ -14,17 +14,10 @@ from halfpixel import progress
 from halfpixel.convert import sites
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Export, Place
+from halfpixel.convert.sources.interface import Interface, Request, named_examples, parameter_names
 from halfpixel.convert.sources.jax import marking
 from halfpixel.convert.sources.programs import running
-from halfpixel.convert.sources.source import (
-    Interface,
-    Request,
-    Sighting,
-    Source,
-    Watcher,
-    named_examples,
-    parameter_names,
-)
+from halfpixel.convert.sources.source import Sighting, Source, Watcher
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.resize.declaration import Tensors
 

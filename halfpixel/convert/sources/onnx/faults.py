@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from halfpixel.convert.planning import native
+from halfpixel.convert.planning import matching
 from halfpixel.convert.planning.plan import Target
 from halfpixel.mappings import onnx, tensorrt
 from halfpixel.resize.description import Resize
@@ -48,7 +48,7 @@ def _other_reading(call: onnx.Attributes, resize: Resize) -> str | None:
     parsed = call.settings()
     if parsed.nearest_mode == onnx.LEGACY_ROUNDING:
         parsed = replace(parsed, nearest_mode="floor")
-    if all(native.matches(resize, axis, parsed, Target.TENSORRT) for axis in resize.axes):
+    if all(matching.matches(resize, axis, parsed, Target.TENSORRT) for axis in resize.axes):
         return None
     return "TensorRT may pick other pixels" if resize.only_copies else "TensorRT may step by n/o, and not by the scale"
 

@@ -15,9 +15,10 @@ from halfpixel.convert.lowering import lower
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.runtime import Session
 from halfpixel.convert.sites import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Place, Site, markers
+from halfpixel.convert.sources.interface import Interface, Request, named_examples, renamed
 from halfpixel.convert.sources.onnx.faults import SLOW_KERNEL
 from halfpixel.convert.sources.onnx.finding import find_sites
-from halfpixel.convert.sources.source import Interface, Request, Sighting, Source, Watcher, named_examples, renamed
+from halfpixel.convert.sources.source import Sighting, Source, Watcher
 from halfpixel.convert.values import constant_of, declare, label, real_inputs, spec_of
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.resize.declaration import Tensors, noise

@@ -12,16 +12,9 @@ from halfpixel import progress
 from halfpixel.convert import archives, sites
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.sites import Export, Place
+from halfpixel.convert.sources.interface import Interface, Request, named_examples, parameter_names
 from halfpixel.convert.sources.programs import running
-from halfpixel.convert.sources.source import (
-    Interface,
-    Request,
-    Sighting,
-    Source,
-    Watcher,
-    named_examples,
-    parameter_names,
-)
+from halfpixel.convert.sources.source import Sighting, Source, Watcher
 from halfpixel.convert.sources.tensorflow import marking
 from halfpixel.errors import HalfpixelError, failing_as, require
 from halfpixel.resize.declaration import Tensors

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from halfpixel.convert.sources.source import Request, as_array, renamed
+from halfpixel.convert.sources.interface import Request, as_array, renamed
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.resize.declaration import Tensors
 from halfpixel.resize.notation import is_by_name, parse_shapes

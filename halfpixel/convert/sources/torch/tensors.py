@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from halfpixel.convert.sources.source import as_array
+from halfpixel.convert.sources.interface import as_array
 from halfpixel.resize.shapes import DType
 
 

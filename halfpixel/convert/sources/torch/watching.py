@@ -10,8 +10,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from halfpixel.convert.sites import Place
+from halfpixel.convert.sources.interface import as_array
 from halfpixel.convert.sources.programs import line_in, users_line
-from halfpixel.convert.sources.source import Sighting, Watcher, as_array
+from halfpixel.convert.sources.source import Sighting, Watcher
 from halfpixel.convert.sources.torch import tensors
 from halfpixel.convert.sources.torch.operators import MODES, describe
 
