@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.arithmetic import Arithmetic, Floating, RoundOnce
+from halfpixel.resize.arithmetic import Arithmetic, Floating, RoundEachPass, RoundOnce
 from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Coordinates, Grid, is_everywhere_inside
 from halfpixel.resize.limits import MAX_AXIS
@@ -111,6 +111,11 @@ class Resize:
     @property
     def rounds_once(self) -> bool:
         return isinstance(self.arithmetic, RoundOnce)
+
+    @property
+    def meets_ties(self) -> bool:
+        """With PyTorch's few bits, a weight can fall on a half, where only the noise of its doubles decides."""
+        return self.arithmetic == RoundEachPass(bits=None)
 
     @property
     def only_copies(self) -> bool:

@@ -5,6 +5,7 @@ With half-pixel centres every distance is a fraction over `2 · max(n, o)`, so t
 
 import numpy as np
 
+from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array, arange, cast
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sampling import window
@@ -14,6 +15,8 @@ from halfpixel.resize.tables import Table
 
 # Long division takes this many bits at a time.
 _DIGIT = 8
+# One more than any source keeps, to round by.
+_FINE_BITS = 23
 # Makes the coefficients of the triangle and of Keys' cubic whole.
 _DENOMINATOR = 2
 
@@ -27,8 +30,8 @@ def fits_int64(kernel: Kernel, source: Dim, output: Dim) -> bool:
     return bool(row_sum < 2 ** (63 - _DIGIT))
 
 
-def antialias_table(kernel: Kernel, extent: Extent, bits: int) -> Table:
-    """The antialiased table with outside taps dropped, its weights rounded half away from zero to `bits` bits."""
+def antialias_table(kernel: Kernel, extent: Extent, arithmetic: RoundEachPass) -> tuple[Table, Array]:
+    """The antialiased table with outside taps dropped, its weights rounded half away from zero, and their unit."""
     n, o = extent.n, extent.o
     centre, one = (2 * arange(o) + 1) * n, 2 * np.maximum(n, o)
     support = int(kernel.radius) * one
@@ -36,8 +39,10 @@ def antialias_table(kernel: Kernel, extent: Extent, bits: int) -> Table:
     last = np.minimum((centre + support + o) // (2 * o), n) - 1
     indices, real = window(first, last, support // o + 2)
     weights = np.where(real, _weigh(kernel, np.abs((2 * indices + 1) * o - centre[..., None]), one), 0)
-    magnitude = (_divide(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), bits + 1) + 1) // 2
-    return Table(indices, cast(np.where(weights < 0, -magnitude, magnitude), np.int32))
+    fine = _divide(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), _FINE_BITS)
+    unit = arithmetic.unit(cast(fine, np.float32) / np.float32(1 << _FINE_BITS))
+    magnitude = (fine // ((1 << _FINE_BITS - 1) // cast(unit, np.int64)) + 1) // 2
+    return Table(indices, cast(np.where(weights < 0, -magnitude, magnitude), np.int32)), unit
 
 
 def _weigh(kernel: Kernel, distance: Array, one: Array) -> Array:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import halfpixel
+from halfpixel.convert.sources import frameworks
+from halfpixel.mappings.descriptors import parse_descriptor
 from tests.support import SCALES, assert_matches_framework, cases, lengths, noise, run, shape
 
 FILTERS = ["NEAREST", "BOX", "BILINEAR", "HAMMING", "BICUBIC", "LANCZOS"]
@@ -65,6 +67,21 @@ def test_pillow_is_exact_over_a_range(resample, channels, target):
 def test_opencv_over_a_range(dtype, flag, size):
     case = {"framework": "opencv", "input": shape(dtype, "8..90", "8..90", 3), "interpolation": flag, **size}
     assert_matches_framework(case, tolerance=4e-5, extra_shapes=20)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_pytorchs_wide_range_is_exact_through_integers_away_from_ties(mode):
+    case = {
+        "framework": "torch",
+        "input": "u8[1,3,32..4096,32..64]",
+        "size": [224, 40],
+        "mode": mode,
+        "antialias": True,
+    }
+    result = halfpixel.to_onnx(case)
+    for height in (33, 200, 480, 719, 1080, 4095):
+        x = noise(1, 3, height, 50, dtype=np.uint8)
+        assert np.array_equal(run(result, x), frameworks.run(parse_descriptor(case), x))
 
 
 def test_wide_range_is_exact_through_integers():

@@ -21,8 +21,7 @@ def supplied(resize: Resize, axis: Axis, extent: Extent, supply: Supply) -> tupl
         return _stored(resize, axis, extent)
     if supply is Supply.RATIONAL:
         assert isinstance(axis.sampler, Filter) and isinstance(resize.arithmetic, RoundEachPass)
-        bits = resize.arithmetic.bits or 0
-        return rational.antialias_table(axis.sampler.kernel, extent, bits), np.int32(1 << bits)
+        return rational.antialias_table(axis.sampler.kernel, extent, resize.arithmetic)
     return _evaluated(resize, axis, extent)
 
 

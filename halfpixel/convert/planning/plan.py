@@ -126,7 +126,8 @@ class Plan:
         resize = self.resize
         rounds_floats = resize.is_floating and not resize.output.dtype.is_float and not resize.only_copies
         narrows = not resize.is_floating and Supply.NARROWED in self.supplies
-        return max([int(rounds_floats or narrows), *(detour.levels_off for detour in self.detours)])
+        guesses_ties = resize.meets_ties and Supply.RATIONAL in self.supplies
+        return max([int(rounds_floats or narrows or guesses_ties), *(detour.levels_off for detour in self.detours)])
 
     @property
     def form(self) -> str:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from halfpixel.convert.planning.matching import follows_scale
 from halfpixel.convert.planning.plan import Supply, Target
 from halfpixel.errors import HalfpixelError
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.coordinates import AreaFallback, Grid
+from halfpixel.resize.coordinates import Alignment, AreaFallback, Grid
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.limits import MAX_STORED
 from halfpixel.resize.rational import fits_int64
@@ -20,7 +21,8 @@ def supply_for(resize: Resize, axis: Axis, target: Target) -> Supply:
     jumps = _jumps(axis)
     if resize.is_floating and not jumps:
         return Supply.NARROWED
-    if _is_rational(resize, axis):
+    is_rational = _is_rational(resize, axis)
+    if is_rational and not resize.meets_ties:
         return Supply.RATIONAL
     if _stored_entries(resize, axis) <= MAX_STORED:
         return Supply.STORED
@@ -30,7 +32,7 @@ def supply_for(resize: Resize, axis: Axis, target: Target) -> Supply:
             f"each size; give it a range that needs at most {MAX_STORED} entries, such as 32..2048 with a fixed "
             "output size, or use a smooth filter or target='onnxruntime'"
         )
-    return Supply.NARROWED
+    return Supply.RATIONAL if is_rational else Supply.NARROWED
 
 
 def shares_one_table(axis: Axis) -> bool:
@@ -45,11 +47,12 @@ def _jumps(axis: Axis) -> bool:
 
 
 def _is_rational(resize: Resize, axis: Axis) -> bool:
-    """Pillow's polynomial filters. With PyTorch's fewer bits, weights fall on ties, which only its doubles decide."""
-    if resize.arithmetic != RoundEachPass(22) or not isinstance(axis.coordinates, Grid):
+    """Pillow's and PyTorch's antialiased polynomial filters."""
+    grid, sampler = axis.coordinates, axis.sampler
+    if not (isinstance(resize.arithmetic, RoundEachPass) and isinstance(grid, Grid) and isinstance(sampler, Filter)):
         return False
-    source, output = resize.input.dims[axis.index], resize.output.dims[axis.index]
-    return isinstance(axis.sampler, Filter) and fits_int64(axis.sampler.kernel, source, output)
+    is_plain = sampler.antialias and grid.alignment is Alignment.HALF_PIXEL and not follows_scale(resize, axis)
+    return is_plain and fits_int64(sampler.kernel, resize.input.dims[axis.index], resize.output.dims[axis.index])
 
 
 def _stored_entries(resize: Resize, axis: Axis) -> float:
