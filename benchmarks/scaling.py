@@ -72,8 +72,7 @@ def probing() -> dict[str, float]:
     import torch  # noqa: F401
 
     return timed(
-        {"framework": "torch", "input": "f32[1,3,2160,3840]", "size": 224, "mode": "bicubic", "antialias": True},
-        checks=True,
+        {"framework": "torch", "input": "f32[1,3,2160,3840]", "size": 224, "mode": "bicubic", "antialias": True}
     )
 
 

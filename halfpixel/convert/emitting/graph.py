@@ -48,7 +48,7 @@ class Builder:
         array = array.astype(self.supported(dtype or array.dtype), order="C")
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._written:
-            self._written[key] = self.node("Constant", [], array.dtype, value=ir.tensor(array))
+            self._written[key] = self.node("Constant", [], array.dtype, value=ir.AttrTensor("value", ir.Tensor(array)))
         return self._written[key]
 
     def op(self, op_type: str, *inputs: Array, dtype: Any = None, **attributes: Any) -> Tensor:
