@@ -29,6 +29,7 @@ class Check:
     precision: DType
     # The back end that the graph is looked into with.
     cpu: Runner | None
+    _source_absent: str = ""
     _failing: Trial | None = None
     _overflow: overflow.Overflow | None = None
 
@@ -38,8 +39,9 @@ class Check:
             for trial in self.reference.trials() if active else ():
                 self._put(trial, active)
         except UnavailableError as error:
+            self._source_absent = f"the source can't run: {error}"
             for runner in active:
-                runner.report.reason = f"the source can't run: {error}"
+                runner.report.reason = self._source_absent
         if self.cpu and not self.cpu.run and self.cpu.isolate:
             self._decide_alone(self.cpu)
 
@@ -52,12 +54,8 @@ class Check:
         if wrong:
             where = f"{wrong.where}: " if wrong.where and wrong.where != wrong.node else ""
             report.culprit, report.cause, report.remedy = wrong.node, where + wrong.cause, command
-        elif self._overflow:
-            report.culprit, report.cause, report.remedy = (
-                self._overflow.node,
-                self._overflow.cause,
-                self._overflow.remedy,
-            )
+        elif overflowed := self._overflow:
+            report.culprit, report.cause, report.remedy = overflowed.node, overflowed.cause, overflowed.remedy
         elif output:
             report.cause = f"output '{output.name}' on {output.trial}: {output.cause}"
             self._trace(report)
@@ -68,9 +66,8 @@ class Check:
             report.cause = "the artefact matches its source"
         else:
             itself = report.backends[0]
-            report.cause = itself.reason or next(
-                (f"'{o.name}': {o.cause}" for o in itself.outputs), "nothing was compared"
-            )
+            left_out = next((f"'{o.name}': {o.cause}" for o in itself.outputs), "nothing was compared")
+            report.cause = self._source_absent or itself.reason or left_out
 
     def _put(self, trial: Trial, runners: Sequence[Runner]) -> None:
         progress.step(f"Checking on {trial.label}")
