@@ -89,6 +89,7 @@ def test_reference_pages_list_what_the_code_takes():
     assert all(parse_shapes(shape) for cell in examples for shape in re.findall("`([^`]{2,})`", cell))
 
 
+@pytest.mark.slow
 def test_actions_step_fails_with_the_check_and_fills_the_jobs_page(clone):
     import json
 

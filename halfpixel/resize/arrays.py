@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
+# Long division takes this many bits at a time.
+DIGIT_BITS = 8
 
 
 class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
@@ -51,3 +53,13 @@ def ceil_index(array: Array) -> Array:
 def row_sums(weights: Array) -> Array:
     """Added from left to right, as the frameworks' loops do. NumPy's own sum goes pairwise."""
     return np.cumsum(weights, axis=-1)[..., -1:] if is_known(weights) else np.sum(weights, axis=-1, keepdims=True)
+
+
+def long_division(dividend: Array, divisor: Array, bits: int) -> tuple[Array, Array]:
+    """`divmod(dividend · 2^bits, divisor)` in int64, where that product would overflow."""
+    quotient: Array = 0
+    for done in range(0, bits, DIGIT_BITS):
+        base = 1 << min(DIGIT_BITS, bits - done)
+        digit = dividend * base // divisor
+        quotient, dividend = quotient * base + digit, dividend * base - digit * divisor
+    return quotient, dividend

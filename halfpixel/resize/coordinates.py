@@ -8,9 +8,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, arange, cast, is_known
+from halfpixel.resize.arrays import Array, arange, cast, is_known, long_division
 from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, Operand
+
+# The fixed point of sums that a source rounds only once.
+_UNIT_BITS = 40
+_UNIT = 2.0**_UNIT_BITS
 
 
 class Coordinates(ABC):
@@ -92,7 +96,10 @@ class Grid(Coordinates):
 
     def positions(self, extent: Extent) -> Array:
         x = self.real(arange(extent.o)) + self.alignment.before
-        if self.stepping is Stepping.DIVIDED:
+        if self.centred:
+            (n, o), scale = self._span(extent), self._scale(extent)
+            positions = self.real(_shifted(x, scale, n / 2 * (1 - o / (scale * n))))
+        elif self.stepping is Stepping.DIVIDED:
             with np.errstate(divide="ignore"):
                 positions = x / self._scale(extent) - self.alignment.after
         elif self.stepping is Stepping.PRODUCT_FIRST and extent.scale is None:
@@ -102,9 +109,6 @@ class Grid(Coordinates):
             positions = _fused(x, self.step(extent), self.alignment.after)
         else:
             positions = x * self.step(extent) - self.alignment.after
-        if self.centred:
-            n, o = self._span(extent)
-            positions = positions + n / 2 * (1 - o / (self._scale(extent) * n))
         return np.where(extent.o > 1, positions, self.real(0)) if self.lone_pixel_first else positions
 
     def _span(self, extent: Extent) -> tuple[Array, Array]:
@@ -119,9 +123,18 @@ class Grid(Coordinates):
 
 def _fused(x: Array, step: Array, after: float) -> Array:
     """`x · step − after` in float32 with a single rounding. Graphs have no such operator, so it goes through int64."""
-    unit = 2.0**40
-    exact = cast(2 * x, np.int64) * cast(step * unit, np.int64) - int(2 * after * unit)
-    return cast(exact, np.float32) / (2 * unit)
+    exact = cast(2 * x, np.int64) * cast(step * _UNIT, np.int64) - int(2 * after * _UNIT)
+    return cast(exact, np.float32) / (2 * _UNIT)
+
+
+def _shifted(x: Array, scale: Array, offset: Array) -> Array:
+    """`offset + x / scale − ½`, rounded once: ONNX Runtime's HALF_PIXEL_SYMMETRIC takes this sum in doubles."""
+    one = int(_UNIT)
+    dividend, divisor = cast(2 * x, np.int64) * (one // 2), cast(scale * _UNIT, np.int64)
+    fraction, remainder = long_division(dividend % divisor, divisor, _UNIT_BITS)
+    # Rounded up, so that a position just past zero is not taken for zero.
+    quotient = dividend // divisor * one + fraction + cast(remainder > 0, np.int64)
+    return cast(quotient + cast(offset * _UNIT, np.int64) - one // 2, np.float32) / _UNIT
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,13 @@ With half-pixel centres every distance is a fraction over `2 · max(n, o)`, so t
 import numpy as np
 
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.arrays import Array, arange, cast
+from halfpixel.resize.arrays import DIGIT_BITS, Array, arange, cast, long_division
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sampling import window
 from halfpixel.resize.shapes import Dim
 from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table
 
-# Long division takes this many bits at a time.
-_DIGIT = 8
 # One more than any source keeps, to round by.
 _FINE_BITS = 23
 # Makes the coefficients of the triangle and of Keys' cubic whole.
@@ -27,7 +25,7 @@ def fits_int64(kernel: Kernel, source: Dim, output: Dim) -> bool:
         return False
     degree, stretch = len(kernel.pieces[0]) - 1, source.largest / output.smallest + 1
     row_sum = 2 * _DENOMINATOR * stretch * (2 * max(source.largest, output.largest)) ** degree
-    return bool(row_sum < 2 ** (63 - _DIGIT))
+    return bool(row_sum < 2 ** (63 - DIGIT_BITS))
 
 
 def antialias_table(kernel: Kernel, extent: Extent, arithmetic: RoundEachPass) -> tuple[Table, Array]:
@@ -39,7 +37,7 @@ def antialias_table(kernel: Kernel, extent: Extent, arithmetic: RoundEachPass) -
     last = np.minimum((centre + support + o) // (2 * o), n) - 1
     indices, real = window(first, last, support // o + 2)
     weights = np.where(real, _weigh(kernel, np.abs((2 * indices + 1) * o - centre[..., None]), one), 0)
-    fine = _divide(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), _FINE_BITS)
+    fine, _ = long_division(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), _FINE_BITS)
     unit = arithmetic.unit(cast(fine, np.float32) / np.float32(1 << _FINE_BITS))
     magnitude = (fine // ((1 << _FINE_BITS - 1) // cast(unit, np.int64)) + 1) // 2
     return Table(indices, cast(np.where(weights < 0, -magnitude, magnitude), np.int32)), unit
@@ -54,13 +52,3 @@ def _weigh(kernel: Kernel, distance: Array, one: Array) -> Array:
             total, power = total * distance + int(_DENOMINATOR * coefficient) * power, power * one
         weight = np.where(distance < end * one, total, weight)
     return weight
-
-
-def _divide(dividend: Array, divisor: Array, bits: int) -> Array:
-    """`⌊dividend · 2^bits / divisor⌋`, whose product would overflow."""
-    quotient: Array = 0
-    for done in range(0, bits, _DIGIT):
-        base = 1 << min(_DIGIT, bits - done)
-        digit = dividend * base // divisor
-        quotient, dividend = quotient * base + digit, dividend * base - digit * divisor
-    return quotient

@@ -55,6 +55,7 @@ def test_help_imports_nothing_heavy():
     assert (done.returncode, "--engine" in done.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_descriptor_converts_without_its_framework(folder):
     done = command("convert", "case.json", "-o", "a.onnx", "--engine", "a.engine", blocked=HEAVY)
     assert done.returncode == 0, done.stderr
@@ -64,6 +65,7 @@ def test_descriptor_converts_without_its_framework(folder):
     assert command("check", "case.json", "a.onnx", blocked=HEAVY).returncode == 3
 
 
+@pytest.mark.slow
 def test_without_any_runtime_convert_works_and_what_needs_one_exits_3():
     blocked = ["onnxruntime", "tensorrt", "tensorrt_rtx", "torch"]
     assert command("convert", "case.json", "-o", "a.onnx", blocked=blocked).returncode == 0
@@ -183,6 +185,7 @@ def test_full_disk_leaves_the_earlier_file(folder):
 
 
 @pytest.mark.parametrize(("ending", "code"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)])
+@pytest.mark.slow
 def test_interruption_during_the_write_leaves_the_earlier_file(folder, ending, code):
     (folder / "a.onnx").write_text("earlier")
     interrupt = f"import os, signal; os.fsync = lambda _: signal.raise_signal(signal.{ending})"

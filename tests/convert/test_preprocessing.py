@@ -43,6 +43,7 @@ def built(model, preprocess, shapes=RANGE):
     return result
 
 
+@pytest.mark.slow
 def test_shortest_edge_and_centre_crop():
     result = built(passes_on(1, 3, 32, 30), SHORTEST_EDGE)
     for image in IMAGES:
@@ -67,6 +68,7 @@ def test_letterbox():
         assert_close(run(fixed, image), normalised(boxed), 1e-6)
 
 
+@pytest.mark.slow
 def test_pytorch_resize_of_an_hwc_image_in_front_of_a_module():
     model = torch.nn.Conv2d(3, 2, 3)
     steps = {"resize": {"framework": "torch", "size": [24, 28], "mode": "bicubic", "antialias": True}, **NORMALISED}
@@ -77,6 +79,7 @@ def test_pytorch_resize_of_an_hwc_image_in_front_of_a_module():
     assert_close(run(result, IMAGES[2]), model(torch.from_numpy(normalised(resized[0].permute(1, 2, 0)))).detach())
 
 
+@pytest.mark.slow
 def test_model_of_varying_size_follows_the_aspect():
     steps = {key: value for key, value in SHORTEST_EDGE.items() if key != "crop"}
     assert run(built(torch.nn.Conv2d(3, 2, 1), steps), IMAGES[2]).shape == (1, 2, 36, 72)
@@ -93,6 +96,7 @@ def test_wrong_library_in_the_graph_is_caught():
     assert (report.passed, report.culprit) == (False, "preprocess/resize")
 
 
+@pytest.mark.slow
 def test_command_line_takes_image_files(tmp_path):
     (tmp_path / "model.onnx").write_bytes(passes_on(1, 3, 32, 30).SerializeToString())
     (tmp_path / "steps.json").write_text(json.dumps(SHORTEST_EDGE))

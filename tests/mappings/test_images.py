@@ -36,12 +36,14 @@ def opencv(rng):
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
+@pytest.mark.slow
 def test_pillow_matches_bit_for_bit(target):
     for case in cases(pillow, 300):
         assert assert_matches_framework(case, target, tolerance=4e-5).resizes[0].levels_off == 0
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
+@pytest.mark.slow
 def test_opencv_matches_bit_for_bit_where_its_builds_agree(target):
     for case in cases(opencv, 400):
         levels = assert_matches_framework(case, target, tolerance=4e-5).resizes[0].levels_off

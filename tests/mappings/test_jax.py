@@ -23,6 +23,7 @@ def test_matches():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_one_graph_matches_over_a_range(method):
     assert_matches_framework(
         {"framework": "jax", "input": "f32[1..2,8..40,8..40,2]", "shape": [None, 22, 29, 2], "method": method}

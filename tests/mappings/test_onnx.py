@@ -51,6 +51,7 @@ def comparable(draw, count):
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
+@pytest.mark.slow
 def test_resize_matches_onnxruntime(target):
     for case in comparable(resize, 300):
         assert_matches_framework(case, target)
@@ -61,12 +62,21 @@ def test_old_opsets_match_onnxruntime():
         assert_matches_framework(case)
 
 
+@pytest.mark.slow
 def test_one_graph_matches_over_a_range():
     for case in comparable(resize, 80):
         ranged = case | {"input": "f32[1,2,12..40,12..40]"}
         if "sizes" in case:
             ranged["sizes"] = [71, 80] if case["keep_aspect_ratio_policy"] != "stretch" else [9, 50]
         assert_matches_framework(ranged, extra_shapes=4)
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_symmetric_ties_fall_as_onnxruntimes_doubles_decide(rounding):
+    case = {"framework": "onnx", "axes": [2, 3], "scales": [2.5, 1.5], "nearest_mode": rounding}
+    case["coordinate_transformation_mode"] = "half_pixel_symmetric"
+    for declared in ("f32[1,1,25,53]", "f32[1,1,5,9]", "f32[1,1,2..60,2..60]"):
+        assert_matches_framework(case | {"input": declared}, extra_shapes=40)
 
 
 def test_filtered_uint8_is_within_one_level_and_says_so():

@@ -24,6 +24,7 @@ def test_matches():
         assert_matches_framework(case)
 
 
+@pytest.mark.slow
 def test_one_graph_matches_over_a_range():
     for case in cases(resize, 60, seed=1):
         assert_matches_framework(case | {"input": "f32[1..2,12..50,12..50,2]"}, extra_shapes=6)

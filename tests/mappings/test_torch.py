@@ -57,6 +57,7 @@ def test_float64_matches_to_its_own_precision():
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
+@pytest.mark.slow
 def test_one_graph_matches_over_a_range(target):
     for case in cases(over_a_range, 60):
         assert_matches_framework(case, target, tolerance=4e-5, extra_shapes=8)

@@ -186,6 +186,7 @@ class TestAudit:
 
 
 class TestRecordings:
+    @pytest.mark.slow
     def test_checks_without_the_framework(self, tmp_path):
         case = BILINEAR | {"input": "f32[1,3,10..40,30]"}
         (tmp_path / "case.json").write_text(json.dumps(case))

@@ -39,6 +39,7 @@ def test_nothing_fits():
         halfpixel.identify(np.ones((4, 4), np.float32), np.ones((8, 8), np.float32))
 
 
+@pytest.mark.slow
 def test_command(tmp_path):
     x = noise(9, 7)
     for name, array in {"x": x, "y": x.repeat(2, 0), "z": noise(5, 5)}.items():
