@@ -15,7 +15,7 @@ from halfpixel.convert.sources.interface import Request
 from halfpixel.convert.sources.loading import load
 from halfpixel.convert.tensorrt import builder as building
 from halfpixel.convert.tensorrt import products
-from halfpixel.errors import UnavailableError
+from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.audit import audit
@@ -116,7 +116,9 @@ def _reference(
 ) -> Reference:
     if isinstance(source, Recording) or is_recording(source):
         recording = source if isinstance(source, Recording) else Recording.load(Path(source))
-        return recording.limited(examples, shapes, preprocess, only_given=only_given)
+        if any(option is not None for option in (examples, shapes, preprocess)):
+            raise HalfpixelError("a recording has its own inputs, shapes and preprocessing; give those to record")
+        return recording.for_check(only_given=only_given)
     first, *further = sets_of(examples) or [None]
     loaded = load(source, Request(first, shapes, hints=hints), preprocess)
     return Live(loaded, [loaded.given(inputs) for inputs in further], only_given=only_given, seed=seed)

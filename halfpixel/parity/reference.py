@@ -50,6 +50,7 @@ class Traced:
 @dataclass(frozen=True)
 class Trial:
     label: str
+    is_given: bool  # The user gave its inputs, and no seed.
     inputs: Tensors
     outputs: Tensors
     # Only in one trial of each shape.
@@ -97,9 +98,10 @@ class Live:
             progress.step(f"Running the source on {label}")
             try:
                 if shapes in probed:
-                    yield replace(probed[shapes], label=label, inputs=inputs, outputs=self.source.run(inputs))
+                    outputs = self.source.run(inputs)
+                    yield replace(probed[shapes], label=label, is_given=not is_seeded, inputs=inputs, outputs=outputs)
                 else:
-                    trial = self._watched(label, inputs)
+                    trial = self._watched(label, not is_seeded, inputs)
                     probed[shapes] = replace(trial, inputs={}, outputs={}, resizes=None)
                     yield trial
             except HalfpixelError as error:
@@ -112,7 +114,7 @@ class Live:
         self.source.run(trial.inputs, Watcher(tensor=lambda place, x: traced.append(Traced(place, Fingerprint.of(x)))))
         return traced
 
-    def _watched(self, label: str, inputs: Tensors) -> Trial:
+    def _watched(self, label: str, is_given: bool, inputs: Tensors) -> Trial:
         sightings: list[Sighting] = []
         # A copy, since the model may go on to write to either tensor.
         watcher = Watcher(
@@ -122,7 +124,9 @@ class Live:
         resizes = [Probed.of(seen) for seen in sightings]
         lengths = [n for seen in sightings for n, o in zip(seen.input.shape, seen.output.shape, strict=False) if n != o]
         levels = [seen.levels for seen in sightings if not DType.of(seen.output.dtype).is_float]
-        return Trial(label, inputs, outputs, resizes, max(lengths, default=0), bool(levels), max(levels, default=0))
+        return Trial(
+            label, is_given, inputs, outputs, resizes, max(lengths, default=0), bool(levels), max(levels, default=0)
+        )
 
     def _seeded(self) -> Iterator[Tensors]:
         if self._only_given:

@@ -2,22 +2,86 @@
 
 import json
 
+import numpy as np
+import onnx
+import pytest
+
 import halfpixel
+from halfpixel.parity.recordings import Recording
 from halfpixel.parity.report import Report
-from tests.support import ROOT
+from tests.support import ROOT, SEGMENTER
 
 STORED = ROOT / "fixtures" / "stored"
+MODEL = STORED / "format-1.segmenter.onnx"
 
 
-def test_descriptor_and_its_recording_in_format_1():
+def check(*arguments, **options):
+    return halfpixel.check(*arguments, target="onnxruntime", **options)
+
+
+def trials_of(report):
+    return [output.trial for output in report.backends[0].outputs]
+
+
+def test_descriptor_and_its_recording():
     right = halfpixel.to_onnx(STORED / "descriptor.json")
     wrong = halfpixel.to_onnx(json.loads((STORED / "descriptor.json").read_text()) | {"align_corners": True})
-    assert halfpixel.check(STORED / "format-1.recording", right, target="onnxruntime").passed
-    assert (
-        "half-pixel in the source" in halfpixel.check(STORED / "format-1.recording", wrong, target="onnxruntime").cause
-    )
+    assert check(STORED / "format-1.recording", right).passed
+    assert "half-pixel in the source" in check(STORED / "format-1.recording", wrong).cause
 
 
-def test_report_in_format_1():
-    text = (STORED / "format-1.report.json").read_text()
+def test_recording_of_a_whole_model_decides_its_resizes():
+    report = check(STORED / "format-1.segmenter.recording", MODEL)
+    assert report.passed
+    assert [resize.status for resize in report.backends[0].resizes] == ["passed"] * 10
+    assert report.backends[0].resizes[1].where == "pyramid.pool (fixtures/segmenter.py:17)"
+
+
+def test_recording_of_a_whole_model_finds_a_wrong_layer():
+    model = onnx.load(MODEL)
+    weight = next(weight for weight in model.graph.initializer if weight.name == "head.weight")
+    weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight) * 1.1, weight.name))
+    (head,) = (node.name for node in model.graph.node if weight.name in node.input)
+    assert check(STORED / "format-1.segmenter.recording", model).culprit == head
+
+
+@pytest.mark.slow
+def test_pipeline_and_its_recording():
+    recording, pipeline = STORED / "format-1.preprocessed.recording", STORED / "pipeline.json"
+    right = halfpixel.to_onnx(SEGMENTER, shapes="u8[20,24,3]", preprocess=pipeline)
+    assert check(recording, right).passed
+    assert trials_of(check(recording, right, only_given_inputs=True)) == ["given 20x24x3"]
+    served = json.loads(pipeline.read_text()) | {"resize": {"framework": "opencv"}}
+    wrong = halfpixel.to_onnx(SEGMENTER, shapes="u8[20,24,3]", preprocess=served)
+    assert check(recording, wrong).culprit == "preprocess/resize"
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.recording")), ids=lambda path: path.name)
+def test_recording_loses_nothing_when_it_is_opened(path, tmp_path):
+    Recording.load(path).save(tmp_path / "again")
+    with np.load(path) as stored, np.load(tmp_path / "again") as again:
+        assert stored.files == again.files
+        for name in stored.files:
+            np.testing.assert_array_equal(again[name], stored[name], strict=True)
+
+
+def test_recording_from_a_later_release_is_named(tmp_path):
+    np.savez(tmp_path / "later.npz", halfpixel_recording=np.frombuffer(b'{"version": 99}', np.uint8))
+    with pytest.raises(halfpixel.HalfpixelError, match="format 99, from a later halfpixel"):
+        check(tmp_path / "later.npz", MODEL)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.report.json")), ids=lambda path: path.name)
+def test_report_loses_nothing_when_it_is_opened(path):
+    text = path.read_text()
     assert json.loads(Report.from_json(text).to_json()) == json.loads(text)
+
+
+def test_failed_report_is_still_shown():
+    report = Report.from_json((STORED / "format-1.failed.report.json").read_text())
+    assert (report.passed, report.culprit) == (False, "node__upsample_bilinear2d_aa")
+    assert "Sampling positions" in report.to_html()
+
+
+def test_onnx_file_keeps_its_declared_shapes():
+    assert str(halfpixel.to_onnx(MODEL).declaration.specs["image"]) == "f32[B=1..2,3,12,14]"
