@@ -8,12 +8,12 @@ import onnx_ir as ir
 from benchmarks import cases
 from benchmarks.measuring import fastest, on_one_thread
 from halfpixel.convert.emitting.forms import emit
-from halfpixel.convert.emitting.graph import Builder
 from halfpixel.convert.planning import costs, planner
 from halfpixel.convert.planning.plan import Band, Plan, Supply, Target
-from halfpixel.convert.sources.descriptor import new_model
-from halfpixel.convert.values import typed_value
+from halfpixel.graph.builder import Builder
+from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.sources.descriptor.model import new_model
 
 counts, times, groups = [], [], []
 for number, case in enumerate(case for case in (*cases.BICUBIC, *cases.ANTIALIASED) if not case.varies):

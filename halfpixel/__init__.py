@@ -7,9 +7,9 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 
 if TYPE_CHECKING:
     from halfpixel.convert.api import explain, to_onnx, to_tensorrt
-    from halfpixel.convert.tensorrt.layers import add_resize
+    from halfpixel.diagnostics.identification import identify
     from halfpixel.parity.api import check, record
-    from halfpixel.parity.identification import identify
+    from halfpixel.runtimes.tensorrt.layers import add_resize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,10 +25,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "add_resize": "convert.tensorrt.layers",
+    "add_resize": "runtimes.tensorrt.layers",
     "check": "parity.api",
     "explain": "convert.api",
-    "identify": "parity.identification",
+    "identify": "diagnostics.identification",
     "record": "parity.api",
     "to_onnx": "convert.api",
     "to_tensorrt": "convert.api",

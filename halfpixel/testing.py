@@ -4,7 +4,7 @@ from typing import Any
 
 from halfpixel.errors import UnavailableError
 from halfpixel.parity.api import check
-from halfpixel.parity.report import Report, Status
+from halfpixel.parity.report.results import Report, Status
 
 
 def assert_parity(source: Any, converted: Any, example_inputs: Any = None, **options: Any) -> Report:

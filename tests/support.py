@@ -12,9 +12,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import halfpixel
-from halfpixel.convert.sources import frameworks
-from halfpixel.convert.tensorrt.products import gpu
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.runtimes.tensorrt.products import gpu
+from halfpixel.sources.descriptor import oracle
 
 ROOT = Path(__file__).parents[1]
 SEGMENTER = f"{ROOT / 'fixtures' / 'segmenter.py'}:build"
@@ -55,7 +55,7 @@ def assert_close(found, wanted, tolerance=2e-5, about=""):
 def assert_matches_framework(descriptor, target="tensorrt", tolerance=2e-5, extra_shapes=0):
     """The graph gives what the real framework gives: bit for bit on integers and for nearest."""
     result, call = halfpixel.to_onnx(descriptor, target=target), parse_descriptor(descriptor)
-    assert frameworks.is_runnable(call), descriptor
+    assert oracle.is_runnable(call), descriptor
     onnx.checker.check_model(result.model, full_check=True)
     declaration, rng, loaded = result.declaration, random.Random(0), session(result)
     anywhere = [
@@ -63,7 +63,7 @@ def assert_matches_framework(descriptor, target="tensorrt", tolerance=2e-5, extr
     ]
     for values in declaration.samples() + anywhere:
         (x,) = declaration.seeded_inputs(values, seed=1).values()
-        wanted = frameworks.run(call, x)
+        wanted = oracle.run(call, x)
         is_exact = wanted.dtype.kind != "f" or call.resize().only_copies
         assert_close(
             run(loaded, x), wanted, result.resizes[0].levels_off if is_exact else tolerance, (descriptor, x.shape)

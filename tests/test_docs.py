@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import halfpixel
 from halfpixel.cli import main
 from halfpixel.mappings.descriptors import CALLS
-from halfpixel.resize.notation import parse_shapes
+from halfpixel.shapes.notation import parse_shapes
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

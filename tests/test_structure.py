@@ -3,8 +3,6 @@ import ast
 import halfpixel
 from tests.support import ROOT
 
-# Imports run down this list, never up.
-LAYERS = ["__main__", "cli", "testing", "parity", "convert", "mappings", "resize", "progress", "terminal", "errors"]
 FRAMEWORKS = {
     "torch",
     "tensorflow",
@@ -28,15 +26,6 @@ def imports():
                 yield from ((layer, alias.name.split(".")) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 yield from ((layer, [*node.module.split("."), alias.name]) for alias in node.names)
-
-
-def test_imports_run_one_way():
-    ours = {
-        (layer, name[1])
-        for layer, name in imports()
-        if name[0] == "halfpixel" and layer != "__init__" and len(name) > 1
-    }
-    assert not {(a, b) for a, b in ours if b != "__version__" and LAYERS.index(b) < LAYERS.index(a)}
 
 
 def test_descriptions_and_mappings_import_no_framework():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from halfpixel.cli.screen import Screen
-    from halfpixel.parity.report import Report
+    from halfpixel.parity.report.results import Report
 
 _PARITY_FAILS = 1
 _PRECISIONS = choice("fp32", "fp16", "bf16")
@@ -148,7 +148,7 @@ def identify(**values: Any) -> None:
     """Say which resize turned one array into another, as descriptors, best first."""
     given = Given(values)
     with _session(given) as screen:
-        from halfpixel.convert.sources.examples import read_array
+        from halfpixel.sources.examples import read_array
 
         found = halfpixel.identify(read_array(given.input), read_array(given.output))
         if found or given.json:
@@ -165,8 +165,8 @@ def doctor(**values: Any) -> None:
     """Say what this machine can do, and name the traps in its installation."""
     given = Given(values)
     with _session(given) as screen:
-        from halfpixel.parity.doctor import examine
-        from halfpixel.parity.selftest import selftest
+        from halfpixel.diagnostics.doctor import examine
+        from halfpixel.diagnostics.selftest import selftest
 
         for seen in list(examine()):
             screen.show(f"  {'warning' if seen.is_warning else 'ok':8}{seen.subject}: {seen.text}")
@@ -189,7 +189,7 @@ def _session(given: Given) -> AbstractContextManager[Screen]:
 
 
 def _write_reports(report: Report, given: Given) -> None:
-    from halfpixel.convert import files
+    from halfpixel import files
 
     for kind, path in given.reports.items():
         files.write(path, getattr(report, f"to_{kind}")())

@@ -7,14 +7,14 @@ from halfpixel.cli.options import Given
 from halfpixel.cli.screen import Screen
 from halfpixel.convert import api
 from halfpixel.convert.results import EngineResult, OnnxResult
-from halfpixel.convert.sources.examples import first_of
-from halfpixel.convert.sources.interface import Request
-from halfpixel.convert.sources.loading import load
-from halfpixel.convert.sources.source import Source
-from halfpixel.convert.tensorrt import builder, products
 from halfpixel.errors import HalfpixelError
 from halfpixel.parity.api import check
-from halfpixel.parity.report import Report, Status
+from halfpixel.parity.report.results import Report, Status
+from halfpixel.runtimes.tensorrt import builder, products
+from halfpixel.sources.examples import first_of
+from halfpixel.sources.interface import Request
+from halfpixel.sources.loading import load
+from halfpixel.sources.source import Source
 
 
 def convert(given: Given, screen: Screen) -> Report | None:

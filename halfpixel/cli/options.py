@@ -77,7 +77,7 @@ class Given:
 
     @property
     def shapes(self) -> Any:
-        from halfpixel.resize.notation import parse_trtexec
+        from halfpixel.shapes.notation import parse_trtexec
 
         flags = (self.min_shapes, self.opt_shapes, self.max_shapes)
         if any(flags) and self.shape:
@@ -96,7 +96,7 @@ class Given:
 
     def require_outputs(self, *outputs: Path | None, also_read: Sequence[object] = ()) -> None:
         """Before any work: each output can be written, and is no input and no other output."""
-        from halfpixel.convert import files
+        from halfpixel import files
 
         read = [self.source, self.source.rpartition(":")[0], self.preprocess, *self.inputs, *also_read]
         files.require_distinct([path for path in outputs if path], [Path(str(path)) for path in read if path])
@@ -104,7 +104,7 @@ class Given:
 
 def declaration(texts: Sequence[str]) -> Any:
     """Shapes by position, or all by name."""
-    from halfpixel.resize.notation import split_name
+    from halfpixel.shapes.notation import split_name
 
     pairs = [split_name(text) for text in texts]
     named = {name: shape for name, shape in pairs if name is not None}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from halfpixel.convert.decisions import Advice, Decision
 from halfpixel.convert.results import OnnxResult
 from halfpixel.mappings.tensorrt import ENUMS
-from halfpixel.resize.shapes import DType
+from halfpixel.shapes.specs import DType
 from halfpixel.terminal import printable
 
 

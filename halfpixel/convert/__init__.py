@@ -1,1 +1,1 @@
-"""Load a source, plan each resize, emit ONNX, and build engines."""
+"""Turn a source's export into an exact graph, and build its engine."""

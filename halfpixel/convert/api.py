@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from halfpixel import progress
-from halfpixel.convert import doubts, files, images, lowering, onnx_files, precisions
+from halfpixel import files, progress
 from halfpixel.convert.decisions import Decision
-from halfpixel.convert.finishing import finish
+from halfpixel.convert.passes import half_precision, lower_markers, shape_guards, widen_uint8
+from halfpixel.convert.passes.declare_shapes import finish
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
-from halfpixel.convert.sources.examples import first_of
-from halfpixel.convert.sources.interface import Interface, Request
-from halfpixel.convert.sources.loading import load
-from halfpixel.convert.sources.source import Source
-from halfpixel.convert.tensorrt import builder, products
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.declaration import Declaration
-from halfpixel.resize.shapes import DType
+from halfpixel.graph import onnx_files
+from halfpixel.runtimes.tensorrt import builder, products
+from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.examples import first_of
+from halfpixel.sources.interface import Interface, Request
+from halfpixel.sources.loading import load
+from halfpixel.sources.source import Source
 
 DEFAULT_OPSET = 18
 # From where PyTorch's exporter starts to where ONNX Runtime 1.23 ends, and on to what later ones load.
@@ -41,17 +42,17 @@ def to_onnx(
     keep_fp32: Sequence[str] = (),
 ) -> OnnxResult:
     """Convert a model or a descriptor to ONNX with every resize exact, or repair an ONNX file."""
-    runtime, dtype = Target.named(target), precisions.named(precision)
+    runtime, dtype = Target.named(target), half_precision.named(precision)
     if not isinstance(opset, int) or opset not in _OPSETS:
         raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
     loaded = load(source, Request(first_of(example_inputs), shapes, input_names, output_names), preprocess)
-    export = loaded.export(max(opset, precisions.BFLOAT16_OPSET) if dtype is DType.BF16 else opset, runtime)
-    doubts.settle(export, loaded)
+    export = loaded.export(max(opset, half_precision.BFLOAT16_OPSET) if dtype is DType.BF16 else opset, runtime)
+    shape_guards.settle(export, loaded)
     progress.step("Planning the resizes")
     if runtime is Target.TENSORRT and not export.is_repair:
-        images.widen_moves(export)
-    precisions.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
-    decisions = lowering.lower(export, runtime)
+        widen_uint8.widen_moves(export)
+    half_precision.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
+    decisions = lower_markers.lower(export, runtime)
     finish(export, loaded.declaration)
     return OnnxResult(export.model, decisions, loaded.declaration, runtime, export.notes)
 
@@ -93,7 +94,7 @@ def explain(
     """What each resize would become and why, and what to set on a native node or layer. Writes nothing."""
     runtime = Target.named(target)
     loaded: Source = load(source, Request(first_of(example_inputs), shapes), preprocess)
-    return lowering.decide(loaded.survey(DEFAULT_OPSET, runtime), runtime)
+    return lower_markers.decide(loaded.survey(DEFAULT_OPSET, runtime), runtime)
 
 
 def build_options(

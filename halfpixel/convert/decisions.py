@@ -6,11 +6,11 @@ from typing import Any
 
 from halfpixel.convert.planning import native
 from halfpixel.convert.planning.plan import Target
-from halfpixel.convert.sites import Place
+from halfpixel.graph.markers import Place
 from halfpixel.mappings import tensorrt
-from halfpixel.mappings.call import Call
+from halfpixel.mappings.schema import Call
 from halfpixel.resize.description import Resize
-from halfpixel.resize.shapes import DType
+from halfpixel.shapes.specs import DType
 
 
 @dataclass(frozen=True)

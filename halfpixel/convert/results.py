@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 import onnx
 import onnx_ir as ir
 
-from halfpixel.convert import files, onnx_files
+from halfpixel import files
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.planning.plan import Target
-from halfpixel.convert.tensorrt import builder
-from halfpixel.resize.declaration import Declaration
+from halfpixel.graph import onnx_files
+from halfpixel.runtimes.tensorrt import builder
+from halfpixel.shapes.declaration import Declaration
 
 
 @dataclass

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Scale, Size, one_of, require_input
+from halfpixel.mappings.schema import Call, Scale, Size, one_of, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Grid
 from halfpixel.resize.description import Axis, Resize
-from halfpixel.resize.notation import parse_shape
 from halfpixel.resize.sampling import Filter
-from halfpixel.resize.shapes import Dim, DType, TensorSpec
 from halfpixel.resize.sizes import ToSize
+from halfpixel.shapes.notation import parse_shape
+from halfpixel.shapes.specs import Dim, DType, TensorSpec
 
 _MODES = ("Bilinear2d", "Nearest2d", "Bicubic2d", "Area2d", "Linear1d", "Trilinear3d")
 _STRUCT = re.compile(r"\bInterpolateDescriptor\s*\{")

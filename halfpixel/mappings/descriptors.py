@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from halfpixel.errors import HalfpixelError, failing_as, suggest
+from halfpixel.limits import MAX_NESTING, MAX_TEXT
 from halfpixel.mappings import baracuda, jax, onnx, opencv, pillow, tensorflow, tensorrt, torch, tvm
-from halfpixel.mappings.call import Call, spelling
-from halfpixel.resize.limits import MAX_NESTING, MAX_TEXT
-from halfpixel.resize.shapes import TensorSpec
+from halfpixel.mappings.schema import Call, spelling
+from halfpixel.shapes.specs import TensorSpec
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

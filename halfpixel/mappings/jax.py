@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Shape, Size, one_of, per_axis
+from halfpixel.mappings.schema import Call, Shape, Size, one_of, per_axis
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
-from halfpixel.resize.shapes import DType, TensorSpec
 from halfpixel.resize.sizes import SizeRule, ToSize
+from halfpixel.shapes.specs import DType, TensorSpec
 
 _KERNELS = {
     "linear": kernels.TRIANGLE,

@@ -10,15 +10,15 @@ import numpy as np
 from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
 from halfpixel.mappings.releases import installed
+from halfpixel.mappings.schema import Call, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import Floating
 from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Edges, Filter, Nearest, Rounding, Sampler
-from halfpixel.resize.shapes import DType, TensorSpec
 from halfpixel.resize.sizes import ByScale, Fit, FitRounding, KeepAspect, Operand, SizeRule, ToSize
+from halfpixel.shapes.specs import DType, TensorSpec
 
 ALIGNMENTS = {
     "half_pixel": Alignment.HALF_PIXEL,

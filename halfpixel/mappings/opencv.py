@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import ImageCall, Number, Shape, everywhere, one_of, per_axis, require_input
+from halfpixel.limits import MAX_DIMENSION
+from halfpixel.mappings.schema import ImageCall, Number, Shape, everywhere, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import EvenHalves, RoundOnce
 from halfpixel.resize.coordinates import Alignment, AreaFallback, Coordinates, Grid, Stepping
 from halfpixel.resize.description import Axis, Detour, Resize
-from halfpixel.resize.limits import MAX_DIMENSION
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
+from halfpixel.shapes.specs import DType
 
 # In the order of their values.
 FLAGS = (

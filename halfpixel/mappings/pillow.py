@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import (
+from halfpixel.mappings.releases import installed, release
+from halfpixel.mappings.schema import (
     ImageCall,
     Number,
     Numbers,
@@ -18,15 +19,14 @@ from halfpixel.mappings.call import (
     per_axis,
     require_input,
 )
-from halfpixel.mappings.releases import installed, release
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Box, Coordinates, Grid
 from halfpixel.resize.description import Axis, Detour, Resize
 from halfpixel.resize.sampling import Edges, Filter, Nearest
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, SizeRule, ToSize
+from halfpixel.shapes.specs import DType
 
 _KERNELS = {
     "LANCZOS": kernels.lanczos(3),

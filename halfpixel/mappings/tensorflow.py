@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import ImageCall, Shape, Sizes, one_of, per_axis, require_input
+from halfpixel.mappings.schema import ImageCall, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Rounding, Sampler
-from halfpixel.resize.shapes import DType, TensorSpec
 from halfpixel.resize.sizes import Fit, FitRounding, KeepAspect, SizeRule, ToSize
+from halfpixel.shapes.specs import DType, TensorSpec
 
 # The kernel types of ScaleAndTranslate.
 KERNELS = {

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Number, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
 from halfpixel.mappings.onnx import Settings
+from halfpixel.mappings.schema import Call, Number, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
 from halfpixel.resize.coordinates import Stepping
 from halfpixel.resize.description import Axis, Resize
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
+from halfpixel.shapes.specs import DType
 
 # Each in the order of TensorRT's enum, with ONNX's word for it.
 _MODES = {"NEAREST": "nearest", "LINEAR": "linear", "CUBIC": "cubic"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import (
+from halfpixel.mappings.schema import (
     FLOATS,
     ImageCall,
     Scales,
@@ -22,8 +22,8 @@ from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Grid, Stepping
 from halfpixel.resize.description import Axis, Detour, Resize
 from halfpixel.resize.sampling import Bins, Edges, Filter, Nearest, Sampler
-from halfpixel.resize.shapes import DType, TensorSpec
 from halfpixel.resize.sizes import ByScale, Extent, SizeRule, ToSize
+from halfpixel.shapes.specs import DType, TensorSpec
 
 _RANKS = {
     "nearest": (3, 4, 5), "nearest-exact": (3, 4, 5), "area": (3, 4, 5),

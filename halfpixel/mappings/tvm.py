@@ -8,15 +8,15 @@ from typing import Annotated, Any
 from pydantic import model_validator
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.call import Call, Number, Numbers, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.mappings.onnx import ALIGNMENTS
+from halfpixel.mappings.schema import Call, Number, Numbers, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import Floating
 from halfpixel.resize.coordinates import Coordinates, Crop, Grid
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Edges, Filter, Nearest, Rounding, Sampler
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import ToSize
+from halfpixel.shapes.specs import DType
 
 # get_closest_index, with its nudges against rounding errors on GPUs.
 _ROUNDINGS = {

@@ -1,1 +1,1 @@
-"""Run both sides, compare them, find the cause, and write reports."""
+"""Run the source and the artefact, compare them, find the cause, and report."""

@@ -8,24 +8,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from halfpixel.convert import files, precisions
+from halfpixel import files
+from halfpixel.convert.passes import half_precision
 from halfpixel.convert.planning.plan import Target
-from halfpixel.convert.sources.examples import sets_of
-from halfpixel.convert.sources.interface import Request
-from halfpixel.convert.sources.loading import load
-from halfpixel.convert.tensorrt import builder as building
-from halfpixel.convert.tensorrt import products
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.audit import audit
 from halfpixel.parity.checking import Check
-from halfpixel.parity.outputs import Rules, Tolerance
-from halfpixel.parity.recordings import Recording, is_recording
-from halfpixel.parity.reference import Live, Reference
-from halfpixel.parity.report import Backend, Report, Status
-from halfpixel.resize.declaration import Declaration
-from halfpixel.resize.shapes import TensorSpec
+from halfpixel.parity.compare.outputs import Rules, Tolerance
+from halfpixel.parity.reference.live import Live, Reference
+from halfpixel.parity.reference.recording import Recording, is_recording
+from halfpixel.parity.report.results import Backend, Report, Status
+from halfpixel.runtimes.tensorrt import builder as building
+from halfpixel.runtimes.tensorrt import products
+from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.examples import sets_of
+from halfpixel.sources.interface import Request
+from halfpixel.sources.loading import load
 
 
 def check(
@@ -74,7 +75,12 @@ def check(
             runners += [cpu, *backends.on_gpu(artefact, _for_artefact(reference, artefact), options, cleanup)]
 
         checking = Check(
-            reference, artefact, runners, rules, precisions.named(precision) if precision else artefact.precision, cpu
+            reference,
+            artefact,
+            runners,
+            rules,
+            half_precision.named(precision) if precision else artefact.precision,
+            cpu,
         )
         checking.run()
         report = Report(

@@ -13,14 +13,16 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from halfpixel.convert import files, onnx_files, precisions, regions
+from halfpixel import files
+from halfpixel.convert.passes import half_precision
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
-from halfpixel.convert.sources.onnx.model import input_specs
-from halfpixel.convert.tensorrt.products import Product
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.declaration import Declaration
-from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.graph import onnx_files, subgraphs
+from halfpixel.runtimes.tensorrt.products import Product
+from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sources.onnx.model import input_specs
 
 _ENGINES = (".engine", ".plan", ".trt")
 
@@ -71,7 +73,7 @@ class Artefact:
         """A copy to look into, which the CPU can run even if the model is in bfloat16."""
         if self._typed is None or self.precision is not DType.BF16:
             return self._typed
-        return precisions.widened(self._typed)
+        return half_precision.widened(self._typed)
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
@@ -95,4 +97,4 @@ class Artefact:
 
     @cached_property
     def _typed(self) -> ir.Model | None:
-        return None if self.model is None else regions.with_types(regions.inlined(self.model))
+        return None if self.model is None else subgraphs.with_types(subgraphs.inlined(self.model))

@@ -7,14 +7,14 @@ import onnx_ir as ir
 
 from halfpixel.convert.planning import matching
 from halfpixel.convert.planning.plan import Target
-from halfpixel.convert.sources.onnx.finding import find_sites
-from halfpixel.convert.tensorrt import builder
-from halfpixel.convert.values import label
 from halfpixel.errors import HalfpixelError
+from halfpixel.graph.values import label
 from halfpixel.mappings.onnx import Settings
-from halfpixel.parity.diagnosis import explain_difference
-from halfpixel.parity.report import Backend, Finding, Status
+from halfpixel.parity.report.results import Backend, Finding, Status
+from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.tensorrt import builder
+from halfpixel.sources.onnx.finding import find_sites
 
 
 def audit(model: ir.Model, path: Path, options: builder.Options, *, is_strict: bool) -> Backend:

@@ -12,17 +12,17 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.convert import onnx_files
-from halfpixel.convert.regions import Run
-from halfpixel.convert.runtime import CUDA, NoKernelError, Session, onnxruntime
-from halfpixel.convert.tensorrt import builder, products
-from halfpixel.convert.tensorrt.engines import Engine
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph import onnx_files
+from halfpixel.graph.subgraphs import Run
 from halfpixel.parity.artefacts import Artefact
-from halfpixel.parity.probing import Function
-from halfpixel.parity.report import Backend
-from halfpixel.resize.declaration import Declaration, Tensors
-from halfpixel.resize.shapes import DType
+from halfpixel.parity.report.results import Backend
+from halfpixel.parity.resizes.probing import Function
+from halfpixel.runtimes.onnxruntime import CUDA, NoKernelError, Session, onnxruntime
+from halfpixel.runtimes.tensorrt import builder, products
+from halfpixel.runtimes.tensorrt.engines import Engine
+from halfpixel.shapes.declaration import Declaration, Tensors
+from halfpixel.shapes.specs import DType
 
 
 @dataclass

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from halfpixel import progress
-from halfpixel.convert import regions
-from halfpixel.convert.sources.onnx.model import OnnxModel
-from halfpixel.convert.values import label
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.parity import outputs, overflow, resizes, ties, tracing
+from halfpixel.graph import subgraphs
+from halfpixel.graph.values import label
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.backends import Runner
-from halfpixel.parity.reference import Live, Probed, Reference, Trial
-from halfpixel.parity.report import Finding, OutputResult, Report, ResizeResult, Status
-from halfpixel.resize.declaration import Tensors
-from halfpixel.resize.shapes import DType, TensorSpec
+from halfpixel.parity.compare import layers, outputs, overflow, ties
+from halfpixel.parity.reference.live import Live, Probed, Reference, Trial
+from halfpixel.parity.report.results import Finding, OutputResult, Report, ResizeResult, Status
+from halfpixel.parity.resizes import pairing
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sources.onnx.model import OnnxModel
 
 
 @dataclass
@@ -86,7 +87,7 @@ class Check:
                 self._overflow = found
                 self.cpu.report.findings.append(Finding(status=Status.FAILED, node=found.node, cause=found.cause))
             if trial.resizes is not None:
-                pairs, unpaired = resizes.pair_up(trial.resizes, self._exposed.run(feeds))
+                pairs, unpaired = pairing.pair_up(trial.resizes, self._exposed.run(feeds))
                 self._decide(pairs, unpaired + self._in_branches, runners)
         except HalfpixelError as error:
             # Where the graph doesn't run at all, its outputs have failed already.
@@ -123,14 +124,14 @@ class Check:
         return results
 
     def _decide(
-        self, pairs: Sequence[resizes.Pair], unpaired: Sequence[ResizeResult], runners: Sequence[Runner]
+        self, pairs: Sequence[pairing.Pair], unpaired: Sequence[ResizeResult], runners: Sequence[Runner]
     ) -> None:
         for runner in runners:
             if runner.isolate is None:
                 continue
             for pair in pairs:
                 function = runner.isolate(pair.run) if pair.run.input is not None else pair.run.rerun
-                runner.report.resizes.append(resizes.decide(pair, function, self.precision))
+                runner.report.resizes.append(pairing.decide(pair, function, self.precision))
             runner.report.resizes += unpaired
 
     def _decide_alone(self, runner: Runner) -> None:
@@ -138,7 +139,7 @@ class Check:
         source = self.reference.source if isinstance(self.reference, Live) else None
         if not isinstance(source, OnnxModel) or self.artefact.inlined is None:
             return
-        by_name = {region.name: region for region in regions.find(self.artefact.inlined)}
+        by_name = {region.name: region for region in subgraphs.find(self.artefact.inlined)}
         sightings = {seen.place.path: seen for seen in source.run_resizes_alone()}
         runner.report.resizes += [
             ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
@@ -148,7 +149,7 @@ class Check:
         for seen in sightings.values():
             region = by_name.get(seen.place.path)
             if region and region.entry and (run := region.run_alone(seen.input)):
-                self._decide([resizes.Pair(Probed.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
+                self._decide([pairing.Pair(Probed.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
 
     def _trace(self, report: Report) -> None:
         if self._failing is None or self.artefact.inlined is None or self.cpu is None:
@@ -156,7 +157,7 @@ class Check:
         progress.step("Looking for the first node that differs")
         try:
             feeds = _feeds(self._failing.inputs, self.cpu.inputs)
-            found = tracing.first_difference(
+            found = layers.first_difference(
                 self.artefact.inlined, feeds, self.reference.trace(self._failing), self.precision
             )
         except HalfpixelError:
@@ -168,14 +169,14 @@ class Check:
             report.cause = f"the first node that differs is {node.op_type} '{report.culprit}'{near}; {report.cause}"
 
     @cached_property
-    def _exposed(self) -> regions.Exposed:
+    def _exposed(self) -> subgraphs.Exposed:
         assert self.artefact.inlined is not None
-        return regions.Exposed(self.artefact.inlined, regions.find(self.artefact.inlined))
+        return subgraphs.Exposed(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
 
     @cached_property
     def _in_branches(self) -> list[ResizeResult]:
         assert self.artefact.inlined is not None
-        names = regions.in_branches(self.artefact.inlined, self._exposed.regions)
+        names = subgraphs.in_branches(self.artefact.inlined, self._exposed.regions)
         return [ResizeResult(status=Status.UNPAIRED, node=name, cause="it is in a branch or a loop") for name in names]
 
     @cached_property

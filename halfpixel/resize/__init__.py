@@ -1,1 +1,1 @@
-"""The neutral description of a resize: shapes, sizes, coordinates, kernels and tables."""
+"""The mathematics of a resize, in no framework's terms: sizes, coordinates, kernels and tables."""

@@ -9,8 +9,8 @@ from enum import Enum, auto
 import numpy as np
 
 from halfpixel.resize.arrays import Array, arange, cast, is_known, long_division
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, Operand
+from halfpixel.shapes.specs import DType
 
 # The fixed point of sums that a source rounds only once.
 _UNIT_BITS = 40

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.limits import MAX_AXIS
 from halfpixel.resize.arithmetic import Arithmetic, Floating, RoundEachPass, RoundOnce
 from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Coordinates, Grid, is_everywhere_inside
-from halfpixel.resize.limits import MAX_AXIS
 from halfpixel.resize.sampling import Filter, Nearest, Sampler
-from halfpixel.resize.shapes import UNKNOWN, Dim, DType, TensorSpec
 from halfpixel.resize.sizes import ByScale, Extent, KeepAspect, Lengths, Operand, SizeRule, ToSize
 from halfpixel.resize.tables import Table
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
 
 # How far the sizes of an axis without a bound are listed when rules are compared.
 _SURVEYED_LENGTH = 1 << 16

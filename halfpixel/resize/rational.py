@@ -9,9 +9,9 @@ from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import DIGIT_BITS, Array, arange, cast, long_division
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sampling import window
-from halfpixel.resize.shapes import Dim
 from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table
+from halfpixel.shapes.specs import Dim
 
 # One more than any source keeps, to round by.
 _FINE_BITS = 23

@@ -8,13 +8,13 @@ from enum import Enum, auto
 import numpy as np
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.limits import MAX_TABLE
 from halfpixel.resize.arrays import Array, arange, cast, ceil_index, floor_index, is_known
 from halfpixel.resize.coordinates import Coordinates
 from halfpixel.resize.kernels import Kernel
-from halfpixel.resize.limits import MAX_TABLE
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table
+from halfpixel.shapes.specs import DType
 
 
 class Rounding(Enum):

@@ -11,9 +11,9 @@ from functools import reduce
 import numpy as np
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.limits import MAX_AXIS
 from halfpixel.resize.arrays import Array, cast, floor_index, is_known
-from halfpixel.resize.limits import MAX_AXIS
-from halfpixel.resize.shapes import UNKNOWN, Dim, DType
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.convert import onnx_files
+from halfpixel.graph import onnx_files
 from halfpixel.testing import assert_parity
 from tests.support import assert_close, command, noise, onnx_model, operators, run
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import halfpixel
-from halfpixel.convert.sources import frameworks
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.sources.descriptor import oracle
 from tests.support import SCALES, assert_matches_framework, cases, lengths, noise, run, shape
 
 FILTERS = ["NEAREST", "BOX", "BILINEAR", "HAMMING", "BICUBIC", "LANCZOS"]
@@ -83,7 +83,7 @@ def test_pytorchs_wide_range_is_exact_through_integers_away_from_ties(mode):
     result = halfpixel.to_onnx(case)
     for height in (33, 200, 480, 719, 1080, 4095):
         x = noise(1, 3, height, 50, dtype=np.uint8)
-        assert np.array_equal(run(result, x), frameworks.run(parse_descriptor(case), x))
+        assert np.array_equal(run(result, x), oracle.run(parse_descriptor(case), x))
 
 
 def test_wide_range_is_exact_through_integers():

@@ -7,7 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.parity.report import Report
+from halfpixel.parity.report.results import Report
 from halfpixel.testing import assert_parity
 from tests.support import ANTIALIAS, command, noise, onnx_model, without_gpu
 
@@ -148,7 +148,7 @@ class TestInputs:
                 verdict(elementwise(), elementwise(), path)
 
     def test_archive_that_unpacks_too_far_is_refused(self, tmp_path, monkeypatch):
-        monkeypatch.setattr("halfpixel.convert.archives.MOST_UNPACKED", 1000)
+        monkeypatch.setattr("halfpixel.archives.MOST_UNPACKED", 1000)
         np.savez_compressed(tmp_path / "x.npz", x=np.zeros(1 << 20))
         with pytest.raises(halfpixel.HalfpixelError, match="would unpack"):
             verdict(elementwise(), elementwise(), tmp_path / "x.npz")

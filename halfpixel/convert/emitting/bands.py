@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from halfpixel.convert.emitting.graph import Tensor
 from halfpixel.convert.planning.plan import Band
+from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast, is_known
 from halfpixel.resize.tables import Table
 

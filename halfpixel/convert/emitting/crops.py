@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from halfpixel.convert.emitting.graph import Tensor
+from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths, Operand

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from halfpixel.convert.emitting import bands
-from halfpixel.convert.emitting.graph import Tensor
 from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.emitting.native import native_resize
-from halfpixel.convert.emitting.supplies import supplied
+from halfpixel.convert.emitting.tables import supplied
 from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
+from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
 from halfpixel.resize.arrays import Array, arange, cast, is_known
 from halfpixel.resize.coordinates import is_everywhere_inside
 from halfpixel.resize.description import Resize
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, Lengths
+from halfpixel.shapes.specs import DType
 
 Extents = dict[int, Extent]
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from halfpixel.convert.emitting.graph import Tensor
+from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from halfpixel.convert.emitting.graph import Tensor
 from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.planning.native import COORDINATES_OPSET, fits_runtime
 from halfpixel.convert.planning.plan import Native
+from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array
 
 # Before this opset, a Resize must be given `roi` and `scales` even when they are empty.

@@ -12,9 +12,9 @@ from halfpixel.resize.coordinates import Alignment, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
 from halfpixel.resize.sampling import Edges, Filter, Nearest
-from halfpixel.resize.shapes import DType
 from halfpixel.resize.sizes import Extent, FitRounding, KeepAspect
 from halfpixel.resize.tables import Table, distance, rounding_allowance, worst_case
+from halfpixel.shapes.specs import DType
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 # The planner leaves part of the allowance to the check, which compares real kernels and not their tables.

@@ -8,13 +8,13 @@ import numpy as np
 from halfpixel.convert.planning import costs, native
 from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, Supply, Take, Target
 from halfpixel.convert.planning.reasons import why_not_native
-from halfpixel.convert.planning.supply import supply_for
+from halfpixel.convert.planning.table_sources import supply_for
 from halfpixel.errors import HalfpixelError
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Bins, Nearest
-from halfpixel.resize.shapes import Dim, DType
 from halfpixel.resize.tables import Table, distance, identity, rounding_allowance
+from halfpixel.shapes.specs import Dim, DType
 
 # A stand-in, for the cost model, for a length without a bound.
 _TYPICAL_LENGTH = 256

@@ -1,0 +1,73 @@
+"""A pipeline as nodes in front of a model's first input."""
+
+import numpy as np
+
+from halfpixel.graph import markers
+from halfpixel.graph.builder import Builder, Tensor
+from halfpixel.graph.markers import Export, Place, Site
+from halfpixel.graph.values import names_in, real_inputs, typed_value
+from halfpixel.resize.arrays import Array
+from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
+
+
+def prepend(export: Export, pipeline: Pipeline) -> None:
+    graph = export.model.graph
+    old = real_inputs(graph)[0]
+    raw = typed_value(str(old.name), pipeline.raw)
+    builder = Builder("preprocess", export.model.opset_imports[""], taken=names_in(graph.all_nodes()))
+    x = _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout)
+    if pipeline.resize is not None:
+        node = markers.marker([x.value], "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
+        builder.nodes.append(node)
+        export.sites = {node: Site(pipeline.resize, pipeline.describe_resize(), Place("preprocess")), **export.sites}
+        x = builder.tensor(node.outputs[0])
+    x = _normalised(_framed(x.astype(np.float32), pipeline), pipeline)
+    x = builder.node("Identity", [x.astype(builder.tensor(old).dtype).value], builder.tensor(old).dtype)
+
+    x.value.shape = old.shape
+    old.replace_all_uses_with(x.value, replace_graph_outputs=True)
+    graph.inputs[list(graph.inputs).index(old)] = raw
+    graph.insert_before(graph[0], builder.nodes)
+    # The model saw these values in float32, whatever precision it runs in.
+    export.wide.update(builder.nodes)
+    export.has_new_inputs = True
+
+
+def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
+    if source == wanted:
+        return x
+    order, added = rearrangement(source, wanted)
+    # TensorRT allows no uint8 between layers.
+    x = x.astype(np.float32) if x.dtype == np.uint8 else x
+    if order != sorted(order):
+        x = x.builder.op("Transpose", x, perm=order)
+    return x.builder.along("Unsqueeze", x, added) if added else x
+
+
+def _framed(x: Array, pipeline: Pipeline) -> Array:
+    """Padded to the letterbox and cropped, both about the centre, in one Gather per axis. An odd pixel goes last."""
+    builder, layout = x.builder, pipeline.resize_layout
+    for side, size in enumerate(pipeline.crop or pipeline.letterbox or ()):
+        axis = layout.index("HW"[side])
+        length = pipeline.resized.dims[axis].size or builder.length(x, axis)
+        padded = pipeline.letterbox[side] if pipeline.letterbox else length
+        indices = np.arange(size) + (padded - size) // 2
+        if not pipeline.letterbox:
+            x = builder.op("Gather", x, indices, axis=axis)
+            continue
+        indices = indices - (padded - length) // 2
+        x = builder.op("Gather", x, np.minimum(np.maximum(indices, 0), length - 1), axis=axis)
+        inside = builder.op("Reshape", (indices >= 0) & (indices < length), [-1] + [1] * (len(layout) - 1 - axis))
+        x = np.where(inside, x, pipeline.steps.pad_value)
+    return _arranged(x, layout, pipeline.output_layout)
+
+
+def _normalised(x: Array, pipeline: Pipeline) -> Array:
+    steps, shape = pipeline.steps, (-1, 1, 1) if pipeline.output_layout == "NCHW" else (-1,)
+    if steps.scale is not None:
+        x = x * np.float32(steps.scale)
+    if steps.mean is not None:
+        x = x - np.array(steps.mean, np.float32).reshape(shape)
+    if steps.std is not None:
+        x = x / np.array(steps.std, np.float32).reshape(shape)
+    return x

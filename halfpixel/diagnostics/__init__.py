@@ -1,0 +1,1 @@
+"""Questions about this machine and about other people's resizes: `doctor`, its self-test, and `identify`."""

@@ -1,0 +1,1 @@
+"""ONNX graphs: their files, their values, markers, subgraphs, and the builder that writes nodes."""

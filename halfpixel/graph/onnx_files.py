@@ -1,0 +1,148 @@
+"""Read and write ONNX files, with weights of any size left on disk."""
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from halfpixel import files
+from halfpixel.errors import HalfpixelError, summary
+from halfpixel.graph.markers import all_nodes
+
+# Protobuf ends at 2 GB, and serialising holds two more copies in memory.
+INLINE_LIMIT = 1 << 30
+# Smaller tensors stay in the model, where shape inference can read them.
+_SMALLEST_EXTERNAL = 1024
+
+
+def load(path: Path) -> ir.Model:
+    files.require_content(path)
+    try:
+        model = ir.load(path.absolute(), format="protobuf")
+    except Exception as error:
+        raise HalfpixelError(
+            f"{path} is cut short or not an ONNX file ({summary(error)}); copy or export it again"
+        ) from error
+    if not model.graph.outputs or "" not in model.opset_imports:
+        raise HalfpixelError(f"{path} is cut short or not an ONNX model: it has no outputs or no opset")
+    for tensor in _tensors(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.base_dir = path.absolute().parent
+            _require_data(tensor, path)
+    return model
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    model = ir.from_proto(proto)
+    if any(isinstance(tensor, ir.ExternalTensor) for tensor in _tensors(model)):
+        raise HalfpixelError("the ModelProto's external data isn't loaded; give the path of its file instead")
+    return model
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(tensor.nbytes for tensor in _tensors(model))
+
+
+def has_external_data(model: ir.Model) -> bool:
+    return any(isinstance(tensor, ir.ExternalTensor) for tensor in _tensors(model))
+
+
+def save(model: ir.Model, path: files.AnyPath) -> None:
+    """External data is named after its content, so the earlier model stays whole until the new one replaces it."""
+    path = files.destination(path)
+    with files.staging(path) as folder:
+        staged = _write(model, folder)
+        data, earlier = folder / "data", _data_files(path)
+        if data.exists():
+            name = f"{path.name}.{_digest(data)}.data"
+            _point_at(staged, name)
+            files.publish(data, path.with_name(name))
+            earlier.discard(path.with_name(name))
+        files.publish(staged, path)
+        in_use = {Path(tensor.path).resolve() for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+        for stale in earlier - in_use:
+            stale.unlink(missing_ok=True)
+
+
+@contextmanager
+def on_disk(model: ir.Model) -> Iterator[Path]:
+    with files.staging(Path(tempfile.gettempdir(), "model.onnx")) as folder:
+        yield _write(model, folder)
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    if not has_external_data(model):
+        return ir.to_proto(model)
+    with on_disk(model) as path:
+        return onnx.load(path)
+
+
+def _write(model: ir.Model, folder: Path) -> Path:
+    path = folder / "model.onnx"
+    if has_external_data(model) or weight_bytes(model) > INLINE_LIMIT:
+        for node in all_nodes(model):
+            for name, attribute in node.attributes.items():
+                if isinstance(tensor := attribute.value, ir.ExternalTensor):
+                    node.attributes[name] = ir.AttrTensor(name, ir.tensor(tensor.numpy().copy()))
+        ir.save(model, path, external_data="data", size_threshold_bytes=_SMALLEST_EXTERNAL)
+    else:
+        path.write_bytes(ir.to_proto(model).SerializeToString())
+    return path
+
+
+def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    for graph in model.graphs():
+        yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
+    for node in all_nodes(model):
+        attributes = node.attributes.values()
+        yield from (a.as_tensor() for a in attributes if a.type is ir.AttributeType.TENSOR and not a.is_ref())
+
+
+def _require_data(tensor: ir.ExternalTensor, path: Path) -> None:
+    data = path.absolute().parent / tensor.location
+    if not data.resolve().is_relative_to(path.absolute().parent.resolve()):
+        raise HalfpixelError(
+            f"{path} points outside its folder, to '{tensor.location}'; copy the data beside the model"
+        )
+    if not data.is_file():
+        raise HalfpixelError(
+            f"{path} keeps its weights in '{tensor.location}', which is missing; copy it beside the model"
+        )
+    if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        files.require_content(data)
+        raise HalfpixelError(f"{data} is cut short; copy it again")
+
+
+def _data_files(path: Path) -> set[Path]:
+    """The external data that an earlier save to this path wrote, and that its model still names."""
+    ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{12}\.data")
+    candidates = {file for file in path.parent.iterdir() if ours.fullmatch(file.name)}
+    if candidates:
+        with suppress(HalfpixelError):
+            tensors = _tensors(load(path))
+            return candidates & {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    return set()
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()[:12]
+
+
+def _point_at(path: Path, location: str) -> None:
+    model = ir.load(path)
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(old := value.const_value, ir.ExternalTensor):
+                value.const_value = ir.ExternalTensor(
+                    location, old.offset, old.length, old.dtype, shape=old.shape, name=str(old.name)
+                )
+    ir.save(model, path)

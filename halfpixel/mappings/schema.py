@@ -1,0 +1,135 @@
+"""What the descriptors of all frameworks share: the schema's base, and its types of field."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+
+from halfpixel.errors import HalfpixelError, suggest
+from halfpixel.limits import MAX_DIMENSION
+from halfpixel.resize.description import Resize
+from halfpixel.resize.sizes import SizeRule
+from halfpixel.shapes.notation import parse_shape
+from halfpixel.shapes.specs import DType, TensorSpec
+
+T = TypeVar("T")
+FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed, not true or false")
+    return value
+
+
+def _as_sequence(value: Any) -> Any:
+    return [value] if isinstance(value, Real | str) else value
+
+
+Shape = Annotated[TensorSpec, PlainValidator(parse_shape), PlainSerializer(str)]
+Size = Annotated[int, Field(gt=0, le=MAX_DIMENSION), BeforeValidator(_not_a_flag)]
+Number = Annotated[float, Field(allow_inf_nan=False, ge=-1e9, le=1e9), BeforeValidator(_not_a_flag)]
+Scale = Annotated[Number, Field(gt=1e-9)]
+# One value, or one for each axis.
+Sizes = Annotated[tuple[Size, ...], BeforeValidator(_as_sequence)]
+Scales = Annotated[tuple[Scale, ...], BeforeValidator(_as_sequence)]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(_as_sequence)]
+
+
+def spelling(text: str) -> str:
+    """A name without what people vary: letter case, separators, and a prefix such as `cv2.` or `nvinfer1::`."""
+    return re.sub(r"[\s_-]", "", re.split(r"\.|::", text)[-1]).casefold()
+
+
+def one_of(*names: str, aliases: Mapping[str | int, str] | None = None) -> BeforeValidator:
+    """Takes any spelling of the names or their aliases, or a live enum member, and gives the name."""
+    known: dict[str | int, str] = {spelling(name): name for name in names}
+    known |= {spelling(alias) if isinstance(alias, str) else alias: name for alias, name in (aliases or {}).items()}
+
+    def validate(value: Any) -> str:
+        value = getattr(value, "name", value)
+        if isinstance(value, str):
+            key: Any = int(value) if re.fullmatch(r"\s*[0-9]{1,9}\s*", value) else spelling(value)
+        else:
+            key = value if isinstance(value, Integral | float) and not isinstance(value, bool) else None
+        if key not in known:
+            raise ValueError(f"unknown value {value!r:.80}; {suggest(value, filter(None, names))}")
+        return known[key]
+
+    return BeforeValidator(validate)
+
+
+class Call(BaseModel):
+    """One resize call, in its framework's own argument names and with its defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+    framework: ClassVar[str]
+
+    @abstractmethod
+    def resize(self) -> Resize: ...
+
+    def with_input(self, spec: TensorSpec) -> Call:
+        return self.model_copy(update={"input": spec})
+
+    def arguments(self) -> dict[str, Any]:
+        """What was given, less the input."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"input"})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"framework": self.framework, **self.model_dump(mode="json", exclude_unset=True, exclude_none=True)}
+
+    def __str__(self) -> str:
+        return f"{self.framework}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
+
+
+class ImageCall(Call):
+    """A call on a height and a width, whose size can be given by other rules than its own arguments."""
+
+    @abstractmethod
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize: ...
+
+    @classmethod
+    def size_arguments(cls, height: int, width: int) -> dict[str, Any]:
+        return {"size": (height, width)}
+
+
+def per_axis(name: str, values: Sequence[T], count: int, *, repeats: bool = False) -> tuple[T, ...]:
+    if repeats and len(values) == 1:
+        return tuple(values) * count
+    if len(values) != count:
+        raise HalfpixelError(f"{name} has {len(values)} values, and this input needs {count}")
+    return tuple(values)
+
+
+def require_input(spec: TensorSpec, user: str, ranks: Sequence[int], dtypes: Sequence[DType] = tuple(DType)) -> None:
+    if spec.rank not in ranks:
+        raise HalfpixelError(
+            f"{user} takes an input of rank {' or '.join(map(str, ranks))}, and {spec} has {spec.rank}"
+        )
+    if spec.dtype not in dtypes:
+        raise HalfpixelError(f"{user} takes {', '.join(map(str, dtypes))}, not {spec.dtype}")
+
+
+def require_one(**arguments: Any) -> None:
+    given = [name for name, value in arguments.items() if value is not None]
+    if len(given) != 1:
+        problem = "conflict: give only one" if given else "are both missing: give one"
+        raise HalfpixelError(f"{' and '.join(arguments)} {problem}")
+
+
+def everywhere(holds: Callable[[Any], Any]) -> Callable[[Sequence[Any]], Any]:
+    """The condition that something holds for each axis's extent."""
+
+    def condition(extents: Sequence[Any]) -> Any:
+        result: Any = np.True_
+        for extent in extents:
+            result = result & holds(extent)
+        return result
+
+    return condition

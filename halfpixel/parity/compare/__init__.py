@@ -1,0 +1,1 @@
+"""Compare what the two sides compute: the outputs, and the layers on the way to them."""

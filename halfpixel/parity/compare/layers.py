@@ -1,0 +1,52 @@
+"""Where the resizes are right and the outputs are not: find the first node that differs from the source."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from halfpixel.graph import subgraphs
+from halfpixel.graph.markers import Place
+from halfpixel.parity.reference.live import Traced
+from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType
+
+# Between fingerprints of one tensor, after rounding in each precision.
+_SAME = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
+
+
+def first_difference(
+    model: ir.Model, feeds: Tensors, trace: Sequence[Traced], precision: DType
+) -> tuple[ir.Node, Place] | None:
+    """An exporter splits and fuses operators, so many nodes have no twin in the source even in a right graph.
+
+    Such a node leads to a later one that has. The first node that has none, and leads to none, is the culprit.
+    """
+    by_size = defaultdict(list)
+    for traced in trace:
+        by_size[math.prod(traced.tensor.shape)].append(traced)
+    carrying = subgraphs.downstream([value for value in model.graph.inputs if not value.is_initializer()])
+    strangers, confirmed = [], []
+    for node, tensor in subgraphs.inner_tensors(model, feeds):
+        own = Fingerprint.of(tensor)
+        if node.outputs[0] not in carrying or not own.sums.any() or not by_size[tensor.size]:
+            continue
+        nearest = min(by_size[tensor.size], key=lambda traced: own.distance(traced.tensor))
+        if own.distance(nearest.tensor) <= _SAME[precision]:
+            confirmed.append(node)
+        else:
+            strangers.append((node, nearest.place))
+    cleared = _ancestors(confirmed)
+    return next(((node, place) for node, place in strangers if node not in cleared), None)
+
+
+def _ancestors(nodes: Sequence[ir.Node]) -> set[ir.Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        node = pending.pop()
+        fresh = [earlier for earlier in node.predecessors() if earlier not in found and node.op_type != "Shape"]
+        found.update(fresh)
+        pending += fresh
+    return found

@@ -1,0 +1,33 @@
+"""A detector ends in TopK, whose order among near ties any rounding decides."""
+
+import numpy as np
+import onnx_ir as ir
+
+from halfpixel.graph import subgraphs
+from halfpixel.resize.allowances import default_tolerance
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType
+
+
+def undecided_ranks(
+    model: ir.Model, output: str, shape: tuple[int, ...], feeds: Tensors, precision: DType
+) -> np.ndarray | None:
+    """For an output with one entry per rank of a TopK: the ranks whose scores are too close to their neighbours'."""
+    target = next(value for value in model.graph.outputs if value.name == output)
+    picks = [
+        node for node in model.graph if node.op_type == "TopK" and target in subgraphs.downstream(node.outputs[1:])
+    ]
+    if not picks or picks[-1].inputs[0] is None:
+        return None
+    node, scored = picks[-1], picks[-1].inputs[0]
+    seen = subgraphs.exposing(model, [scored, node.outputs[1]])(feeds)
+    axis = node.attributes.get_int("axis", -1)
+    scores = np.sort(np.moveaxis(seen[scored].astype(np.float64), axis, -1))
+    scores = scores[..., ::-1] if node.attributes.get_int("largest", 1) else scores
+    count = seen[node.outputs[1]].shape[axis]
+    is_close = np.abs(np.diff(scores[..., : count + 1])) <= default_tolerance(scores, precision, 0)
+    is_close = np.pad(is_close, [(0, 0)] * (scores.ndim - 1) + [(1, 1)])
+    undecided = np.moveaxis(is_close[..., :count] | is_close[..., 1 : count + 1], -1, axis)
+    # The output may have dropped or added axes of length one.
+    lengths = np.cumprod(shape).tolist()
+    return undecided.reshape(shape[: lengths.index(undecided.size) + 1]) if undecided.size in lengths else None

@@ -1,0 +1,146 @@
+"""The source's side of a check: what the real framework does on each trial's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from halfpixel import progress
+from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph.markers import Place
+from halfpixel.parity.resizes import probing
+from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.shapes.declaration import Declaration, Tensors
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.source import Sighting, Source, Watcher
+
+
+@dataclass(frozen=True)
+class Probed:
+    """One resize of the source, at one shape."""
+
+    place: Place
+    call: str
+    dtype: DType
+    input: Fingerprint
+    output: Fingerprint
+    response: probing.Response
+    levels: int = 0
+
+    @classmethod
+    def of(cls, seen: Sighting) -> Probed:
+        dtype = DType.of(seen.input.dtype)
+        response = probing.measure(
+            seen.rerun, seen.input.shape, dtype, max(dtype.epsilon, DType.of(seen.output.dtype).epsilon)
+        )
+        return cls(
+            seen.place, seen.call, dtype, Fingerprint.of(seen.input), Fingerprint.of(seen.output), response, seen.levels
+        )
+
+
+@dataclass(frozen=True)
+class Traced:
+    place: Place
+    tensor: Fingerprint
+
+
+@dataclass(frozen=True)
+class Trial:
+    label: str
+    is_given: bool  # The user gave its inputs, and no seed.
+    inputs: Tensors
+    outputs: Tensors
+    # Only in one trial of each shape.
+    resizes: list[Probed] | None = None
+    longest_resized: int = 0
+    resizes_integers: bool = False
+    levels: int = 0  # The most that such a resize may be off.
+    trace: list[Traced] = field(default_factory=list)
+
+
+class Reference(Protocol):
+    label: str
+    declaration: Declaration
+    is_real: bool
+    notes: list[str]
+
+    def trials(self) -> Iterator[Trial]: ...
+
+    def trace(self, trial: Trial) -> list[Traced]:
+        """Every tensor that the source computes on the way, where it can be followed."""
+        ...
+
+
+class Live:
+    def __init__(self, source: Source, further: Sequence[Tensors], *, only_given: bool, seed: int) -> None:
+        self.source, self.label, self.declaration, self.is_real = (
+            source,
+            source.label,
+            source.declaration,
+            source.is_real,
+        )
+        self.notes: list[str] = []
+        self._given = [*filter(None, [source.examples]), *further]
+        self._only_given, self._seed = only_given, seed
+        if only_given and not self._given:
+            raise HalfpixelError("only the given inputs are to be used, and none is given; add --inputs")
+
+    def trials(self) -> Iterator[Trial]:
+        probed: dict[object, Trial] = {}
+        has_guesses = any(variable.high is None for variable in self.declaration.variables.values())
+        # Seeded inputs go first: on a flat example, every resize's input would look alike.
+        for is_seeded, inputs in [*((True, x) for x in self._seeded()), *((False, x) for x in self._given)]:
+            shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
+            label = f"{'seeded' if is_seeded else 'given'} {shapes}"
+            progress.step(f"Running the source on {label}")
+            try:
+                if shapes in probed:
+                    outputs = self.source.run(inputs)
+                    yield replace(probed[shapes], label=label, is_given=not is_seeded, inputs=inputs, outputs=outputs)
+                else:
+                    trial = self._watched(label, not is_seeded, inputs)
+                    probed[shapes] = replace(trial, inputs={}, outputs={}, resizes=None)
+                    yield trial
+            except HalfpixelError as error:
+                if isinstance(error, UnavailableError) or not (is_seeded and (has_guesses or self._given)):
+                    raise
+                self.notes.append(f"left out {label}, which the source doesn't take: {error}")
+
+    def trace(self, trial: Trial) -> list[Traced]:
+        traced: list[Traced] = []
+        self.source.run(trial.inputs, Watcher(tensor=lambda place, x: traced.append(Traced(place, Fingerprint.of(x)))))
+        return traced
+
+    def _watched(self, label: str, is_given: bool, inputs: Tensors) -> Trial:
+        sightings: list[Sighting] = []
+        # A copy, since the model may go on to write to either tensor.
+        watcher = Watcher(
+            lambda seen: sightings.append(replace(seen, input=seen.input.copy(), output=seen.output.copy()))
+        )
+        outputs = self.source.run(inputs, watcher)
+        resizes = [Probed.of(seen) for seen in sightings]
+        lengths = [n for seen in sightings for n, o in zip(seen.input.shape, seen.output.shape, strict=False) if n != o]
+        levels = [seen.levels for seen in sightings if not DType.of(seen.output.dtype).is_float]
+        return Trial(
+            label, is_given, inputs, outputs, resizes, max(lengths, default=0), bool(levels), max(levels, default=0)
+        )
+
+    def _seeded(self) -> Iterator[Tensors]:
+        if self._only_given:
+            return
+        for number, values in enumerate(self.declaration.samples()):
+            inputs = self.declaration.seeded_inputs(values, self._seed + number)
+            yield {name: _like(x, self._given[0][name]) for name, x in inputs.items()} if self._given else inputs
+
+
+def _like(noise: np.ndarray, example: np.ndarray) -> np.ndarray:
+    """Noise in the example's range. Indices and masks mean something, so they are kept where they fit."""
+    if not DType.of(example.dtype).is_float:
+        return example if example.shape == noise.shape and example.dtype != np.uint8 else noise
+    finite = example[np.isfinite(example)].astype(np.float64)
+    if finite.size == 0 or finite.min() == finite.max():
+        return noise
+    return np.asarray(finite.min() + noise.astype(np.float32) * float(np.ptp(finite))).astype(noise.dtype)

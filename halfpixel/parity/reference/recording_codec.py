@@ -1,0 +1,121 @@
+"""Turn trials into the entries and arrays of a recording, and back."""
+
+import numpy as np
+
+from halfpixel.graph.markers import Place
+from halfpixel.parity.reference import recording_format as stored
+from halfpixel.parity.reference.live import Probed, Traced, Trial
+from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.probing import Response
+from halfpixel.resize.tables import Table
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType
+
+
+class Writer:
+    """Makes the manifest's entries, and collects the arrays that they name."""
+
+    def __init__(self) -> None:
+        self.arrays: Tensors = {}
+
+    def trial(self, trial: Trial) -> stored.SourceRun:
+        return stored.SourceRun(
+            label=trial.label,
+            inputs=self._tensors(trial.inputs),
+            outputs=self._tensors(trial.outputs),
+            resizes=None if trial.resizes is None else [self._resize(resize) for resize in trial.resizes],
+            longest_resized=trial.longest_resized,
+            resizes_integers=trial.resizes_integers,
+            levels=trial.levels,
+            trace=[self._inner_tensor(traced) for traced in trial.trace],
+        )
+
+    def _resize(self, resize: Probed) -> stored.ResizeCall:
+        return stored.ResizeCall(
+            place=stored.Location(path=resize.place.path, line=resize.place.line),
+            call=resize.call,
+            dtype=stored.ElementType(name=str(resize.dtype)),
+            input=self._fingerprint(resize.input),
+            output=self._fingerprint(resize.output),
+            response=self._response(resize.response),
+            levels=resize.levels,
+        )
+
+    def _response(self, response: Response) -> stored.Measurement:
+        tables = None
+        if response.tables is not None:
+            by_axis = [(axis, self._table(table)) for axis, table in response.tables.items()]
+            tables = stored.Pairs[int, stored.Weights](items=by_axis)
+        samples = [self._array(sample) for sample in response.samples]
+        return stored.Measurement(tables=tables, fill=response.fill, samples=samples)
+
+    def _table(self, table: Table) -> stored.Weights:
+        return stored.Weights(indices=self._array(table.indices), weights=self._array(table.weights))
+
+    def _inner_tensor(self, traced: Traced) -> stored.InnerTensor:
+        place = stored.Location(path=traced.place.path, line=traced.place.line)
+        return stored.InnerTensor(place=place, tensor=self._fingerprint(traced.tensor))
+
+    def _fingerprint(self, fingerprint: Fingerprint) -> stored.Sums:
+        return stored.Sums(shape=stored.Shape(items=list(fingerprint.shape)), sums=self._array(fingerprint.sums))
+
+    def _tensors(self, tensors: Tensors) -> stored.Pairs[str, stored.Array]:
+        return stored.Pairs[str, stored.Array](items=[(name, self._array(x)) for name, x in tensors.items()])
+
+    def _array(self, array: np.ndarray) -> stored.Array:
+        name = f"array_{len(self.arrays)}"
+        # The .npy format has no bfloat16.
+        self.arrays[name] = array.astype(np.float32) if array.dtype == DType.BF16.numpy else array
+        return stored.Array(name=name, dtype=array.dtype.name)
+
+
+class Reader:
+    """Makes trials of the manifest's entries, given the archive's arrays."""
+
+    def __init__(self, arrays: Tensors) -> None:
+        self._arrays = arrays
+
+    def trial(self, entry: stored.SourceRun) -> Trial:
+        return Trial(
+            label=entry.label,
+            is_given=entry.label.startswith(stored.GIVEN),
+            inputs=self._tensors(entry.inputs),
+            outputs=self._tensors(entry.outputs),
+            resizes=None if entry.resizes is None else [self._resize(resize) for resize in entry.resizes],
+            longest_resized=entry.longest_resized,
+            resizes_integers=entry.resizes_integers,
+            levels=entry.levels,
+            trace=[self._inner_tensor(traced) for traced in entry.trace],
+        )
+
+    def _resize(self, entry: stored.ResizeCall) -> Probed:
+        return Probed(
+            place=Place(entry.place.path, entry.place.line),
+            call=entry.call,
+            dtype=DType.named(entry.dtype.name),
+            input=self._fingerprint(entry.input),
+            output=self._fingerprint(entry.output),
+            response=self._response(entry.response),
+            levels=entry.levels,
+        )
+
+    def _response(self, entry: stored.Measurement) -> Response:
+        tables = None
+        if entry.tables is not None:
+            tables = {axis: self._table(weights) for axis, weights in entry.tables.items}
+        return Response(tables, entry.fill, [self._array(sample) for sample in entry.samples])
+
+    def _table(self, entry: stored.Weights) -> Table:
+        return Table(self._array(entry.indices), self._array(entry.weights))
+
+    def _inner_tensor(self, entry: stored.InnerTensor) -> Traced:
+        return Traced(Place(entry.place.path, entry.place.line), self._fingerprint(entry.tensor))
+
+    def _fingerprint(self, entry: stored.Sums) -> Fingerprint:
+        return Fingerprint(tuple(entry.shape.items), self._array(entry.sums))
+
+    def _tensors(self, entry: stored.Pairs[str, stored.Array]) -> Tensors:
+        return {name: self._array(array) for name, array in entry.items}
+
+    def _array(self, entry: stored.Array) -> np.ndarray:
+        return self._arrays[entry.name].astype(DType.named(entry.dtype).numpy, copy=False)

@@ -1,0 +1,1 @@
+"""Pair the two sides' resizes, probe them, and say how they differ."""

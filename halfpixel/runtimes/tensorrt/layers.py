@@ -1,0 +1,188 @@
+"""`add_resize`: a resize in a hand-built network. It is planned and written as for ONNX, then put into layers."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from halfpixel.convert.emitting.forms import emit
+from halfpixel.convert.planning.plan import Target
+from halfpixel.convert.planning.planner import plan
+from halfpixel.errors import HalfpixelError
+from halfpixel.graph.builder import Builder
+from halfpixel.graph.values import constant_of
+from halfpixel.mappings import tensorrt
+from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
+
+_TYPES = {
+    DType.F32: "FLOAT", DType.F16: "HALF", DType.BF16: "BF16", DType.S8: "INT8", DType.S32: "INT32",
+    DType.S64: "INT64", DType.U8: "UINT8", DType.PRED: "BOOL",
+}  # fmt: skip
+_BINARY = {
+    "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV", "Min": "MIN", "Max": "MAX", "And": "AND", "Less": "LESS",
+    "Greater": "GREATER", "Equal": "EQUAL",
+}  # fmt: skip
+_UNARY = {op: op.upper() for op in ("Neg", "Abs", "Floor", "Ceil", "Round", "Sin", "Cos", "Exp", "Not")}
+_UNARY["Reciprocal"] = "RECIP"
+_REDUCTIONS = {"ReduceSum": "SUM", "ReduceMax": "MAX", "ReduceMean": "AVG"}
+_OPSET = 18
+
+
+def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
+    """Add the descriptor's resize of `tensor` to a TensorRT network, and return the resulting `ITensor`.
+
+    The descriptor's `input` may be left out. Give it to state the ranges of dimensions that vary.
+    """
+    trt = sys.modules[type(network).__module__]
+    if (type(network).__name__, type(tensor).__name__) != ("INetworkDefinition", "ITensor"):
+        raise HalfpixelError("add_resize takes an INetworkDefinition and one of its ITensors")
+    dtype = next((dtype for dtype, name in _TYPES.items() if name == tensor.dtype.name), None)
+    if dtype is None:
+        raise HalfpixelError(f"a tensor of type {tensor.dtype.name} can't be resized")
+    found = TensorSpec(dtype, tuple(Dim(size) if size > 0 else UNKNOWN for size in tensor.shape))
+    call = parse_descriptor(descriptor, default_input=found)
+    resize = call.with_input(_narrowed(found, call.resize().input)).resize()
+
+    builder, x = Builder("resize", _OPSET), ir.Value(name="input")
+    result = emit(plan(resize, Target.TENSORRT), builder.tensor(x, dtype.numpy))
+    layers = _Layers(trt, network, {x: tensor})
+    return network.add_identity(tensor).get_output(0) if result.value is x else layers.tensor(result.value)
+
+
+def _narrowed(found: TensorSpec, stated: TensorSpec) -> TensorSpec:
+    pairs = list(zip(found.dims, stated.dims, strict=False))
+    fits = all(given.value_for(dim.size) if dim.size else given.size is None for dim, given in pairs)
+    if found.rank != stated.rank or (stated.states_dtype and found.dtype is not stated.dtype) or not fits:
+        raise HalfpixelError(f"the tensor is {found}, and the descriptor's input is {stated}")
+    return replace(found, dims=tuple(dim if dim.size else given for dim, given in pairs))
+
+
+class _Layers:
+    """The layers for the few operators that the forms use. Each is added when its result is first needed."""
+
+    def __init__(self, trt: Any, network: Any, tensors: dict[ir.Value, Any]) -> None:
+        self.trt, self.network, self._tensors = trt, network, tensors
+
+    def tensor(self, value: ir.Value | None) -> Any:
+        assert value is not None
+        if value not in self._tensors:
+            node = value.producer()
+            assert node is not None
+            self._tensors[value] = self._add(node)
+        return self._tensors[value]
+
+    def _add(self, node: ir.Node) -> Any:
+        trt, network, op, attributes = self.trt, self.network, node.op_type, node.attributes
+        if op == "Constant":
+            return self._constant(_known(node.outputs[0]))
+        x = self.tensor(node.inputs[0])
+        if op in _BINARY:
+            layer = network.add_elementwise(*self._aligned(node.inputs), getattr(trt.ElementWiseOperation, _BINARY[op]))
+        elif op in _UNARY:
+            layer = network.add_unary(x, getattr(trt.UnaryOperation, _UNARY[op]))
+        elif op in _REDUCTIONS:
+            axes = _known(node.inputs[1]) if len(node.inputs) > 1 else range(len(x.shape))
+            mask, keeps = sum(1 << int(axis) % len(x.shape) for axis in axes), bool(attributes["keepdims"].value)
+            layer = network.add_reduce(x, getattr(trt.ReduceOperation, _REDUCTIONS[op]), mask, keeps)
+        else:
+            layer = self._layer(node, x)
+        if layer is None:
+            raise HalfpixelError(f"TensorRT refuses the layer for {op}; its logger has the reason")
+        return layer.get_output(0)
+
+    def _layer(self, node: ir.Node, x: Any) -> Any:
+        trt, network = self.trt, self.network
+        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+        match node.op_type:
+            case "Resize":
+                return self._resize(node, x, attributes)
+            # The forms flatten only to reshape again at once.
+            case "Identity" | "Flatten":
+                return network.add_identity(x)
+            case "Cast":
+                return network.add_cast(
+                    x, getattr(trt.DataType, _TYPES[DType.of(ir.DataType(attributes["to"]).numpy())])
+                )
+            case "Shape":
+                return network.add_shape(x)
+            case "Gather":
+                return network.add_gather(x, self.tensor(node.inputs[1]), attributes.get("axis", 0))
+            case "Where":
+                return network.add_select(*self._aligned(node.inputs))
+            case "MatMul":
+                a, b = self._aligned(node.inputs)
+                return network.add_matrix_multiply(a, trt.MatrixOperation.NONE, b, trt.MatrixOperation.NONE)
+            case "Unsqueeze":
+                return network.add_unsqueeze(x, self.tensor(node.inputs[1]))
+            case "Squeeze":
+                return network.add_squeeze(x, self.tensor(node.inputs[1]))
+            case "Concat":
+                layer = network.add_concatenation([self.tensor(value) for value in node.inputs])
+                layer.axis = attributes["axis"]
+            case "Transpose":
+                layer = network.add_shuffle(x)
+                layer.first_transpose = attributes["perm"]
+            case "Reshape":
+                layer = network.add_shuffle(x)
+                layer.set_input(1, self.tensor(node.inputs[1]))
+            case "Range":
+                layer = network.add_fill([1], trt.FillOperation.LINSPACE, trt.DataType.INT64)
+                for position, operand in enumerate(
+                    [self._raised(self.tensor(node.inputs[1]), 1), x, self._constant([1])]
+                ):
+                    layer.set_input(position, operand)
+            case "AveragePool":
+                layer = network.add_pooling_nd(x, trt.PoolingType.AVERAGE, attributes["kernel_shape"])
+                layer.stride_nd = attributes["strides"]
+            case "Slice":
+                start, stop, axis = (int(_known(value)[0]) for value in node.inputs[1:])
+                return network.add_gather(x, self._constant(range(x.shape[axis])[start:stop]), axis)
+            case "If":
+                conditional = network.add_if_conditional()
+                conditional.set_condition(x)
+                return conditional.add_output(
+                    *(self.tensor(attributes[f"{b}_branch"].outputs[0]) for b in ("then", "else"))
+                )
+            case _:
+                raise NotImplementedError(f"no layer for {node.op_type}")
+        return layer
+
+    def _resize(self, node: ir.Node, x: Any, attributes: dict[str, Any]) -> Any:
+        layer = self.network.add_resize(x)
+        for name, value in tensorrt.planned_attributes(attributes, _OPSET).items():
+            setattr(
+                layer,
+                name,
+                getattr(getattr(self.trt, tensorrt.ENUMS[name]), value) if name in tensorrt.ENUMS else value,
+            )
+        if len(node.inputs) == 3:
+            layer.scales = _known(node.inputs[2]).tolist()
+        elif (sizes := constant_of(node.inputs[3])) is not None:
+            layer.shape = sizes.tolist()
+        else:
+            layer.set_input(1, self.tensor(node.inputs[3]))
+        return layer
+
+    def _constant(self, values: Any) -> Any:
+        array = np.array(values)
+        # The bindings keep the array alive for as long as the network.
+        return self.network.add_constant(array.shape, np.ascontiguousarray(array)).get_output(0)
+
+    def _aligned(self, values: Sequence[ir.Value | None]) -> list[Any]:
+        """TensorRT broadcasts only between tensors of one rank."""
+        tensors = [self.tensor(value) for value in values]
+        return [self._raised(tensor, max(len(other.shape) for other in tensors)) for tensor in tensors]
+
+    def _raised(self, tensor: Any, rank: int) -> Any:
+        missing = rank - len(tensor.shape)
+        return self.network.add_unsqueeze(tensor, self._constant(range(missing))).get_output(0) if missing else tensor
+
+
+def _known(value: ir.Value | None) -> np.ndarray:
+    constant = constant_of(value)
+    assert constant is not None
+    return constant

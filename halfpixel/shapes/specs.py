@@ -1,0 +1,187 @@
+"""Element types and shapes, whose dimensions may range over sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from halfpixel.errors import HalfpixelError, suggest
+from halfpixel.limits import MAX_DIMENSION, MAX_RANK
+
+
+class DType(Enum):
+    """An element type: XLA's name for NumPy's."""
+
+    PRED = "bool"
+    S8 = "int8"
+    S16 = "int16"
+    S32 = "int32"
+    S64 = "int64"
+    U8 = "uint8"
+    U16 = "uint16"
+    U32 = "uint32"
+    U64 = "uint64"
+    F16 = "float16"
+    BF16 = "bfloat16"
+    F32 = "float32"
+    F64 = "float64"
+
+    @classmethod
+    def named(cls, name: str) -> DType:
+        spellings = {spelling: dtype for dtype in cls for spelling in (str(dtype), dtype.value)}
+        spellings |= {"fp16": cls.F16, "half": cls.F16, "fp32": cls.F32, "float": cls.F32, "fp64": cls.F64}
+        spellings |= {"double": cls.F64, "i8": cls.S8, "i16": cls.S16, "i32": cls.S32, "i64": cls.S64}
+        found = spellings.get(name.strip().lower().rpartition(".")[2])
+        if found is None:
+            raise HalfpixelError(f"unknown element type '{name}'; {suggest(name, map(str, cls))}")
+        return found
+
+    @classmethod
+    def of(cls, dtype: Any) -> DType:
+        return cls.named(np.dtype(dtype).name)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else self.value)
+        return dtype
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.spacing(self.numpy.type(1))) if self.is_float else 0.0
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A whole number that is known only at run time. Without a name, it is tied to no other."""
+
+    name: str = ""
+    low: int = 1
+    high: int | None = None
+    preferred: int | None = None
+
+    def __post_init__(self) -> None:
+        stated = [value for value in (self.low, self.preferred, self.high) if value is not None]
+        if stated != sorted(stated) or self.low < 1:
+            raise HalfpixelError(f"the range {'..'.join(map(str, stated))} must rise, from 1 or more")
+
+    def __str__(self) -> str:
+        if self.high is None:
+            return self.name or "?"
+        span = "..".join(str(value) for value in (self.low, self.preferred, self.high) if value is not None)
+        return f"{self.name}={span}" if self.name else span
+
+
+@dataclass(frozen=True)
+class Dim:
+    """The size `factor · variable^power`, or just `factor`."""
+
+    factor: int = 1
+    variable: Variable | None = None
+    power: int = 1
+
+    @classmethod
+    def spanning(cls, sizes: Any) -> Dim:
+        """The narrowest dimension that takes all of these sizes."""
+        sizes = np.ravel(sizes)
+        low, high = max(int(sizes.min()), 1), int(sizes.max())
+        if low >= high:
+            return cls(high)
+        step = math.gcd(low, int(np.gcd.reduce(sizes)))
+        return cls(step, Variable("", low // step, high // step))
+
+    @property
+    def size(self) -> int | None:
+        """The size, where there is only one."""
+        return self.smallest if self.smallest == self.largest else None
+
+    @property
+    def smallest(self) -> int:
+        return self.at(self.variable.low) if self.variable else self.factor
+
+    @property
+    def largest(self) -> int | None:
+        if self.variable is None:
+            return self.factor
+        return self.variable.high and self.at(self.variable.high)
+
+    def at(self, value: Any) -> Any:
+        return self.factor * value**self.power
+
+    def sizes(self, limit: int) -> np.ndarray:
+        """Every size, rising. `limit` stands in for a missing bound."""
+        if self.variable is None:
+            return np.array([self.factor])
+        high = self.variable.high or max(int((limit / self.factor) ** (1 / self.power)), self.variable.low + 1)
+        return np.asarray(self.at(np.arange(self.variable.low, high + 1)))
+
+    def value_for(self, size: int) -> int | None:
+        """The variable's value at which this dimension has that size."""
+        value: int = round((size / self.factor) ** (1 / self.power))
+        variable = self.variable or Variable(high=1)
+        return value if self.at(value) == size and variable.low <= value <= (variable.high or value) else None
+
+    def __str__(self) -> str:
+        if self.variable is None:
+            return str(self.factor)
+        if not self.variable.name and self.largest:
+            return f"{self.smallest}..{self.largest}" if self.factor > 1 else str(self.variable)
+        name, equals, span = str(self.variable).partition("=")
+        return f"{self.formula(name)}{equals}{span}"
+
+    def formula(self, name: str) -> str:
+        return f"{f'{self.factor}*' if self.factor > 1 else ''}{name}{f'^{self.power}' if self.power > 1 else ''}"
+
+
+UNKNOWN = Dim(variable=Variable())
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: DType
+    dims: tuple[Dim, ...]
+    # `1x3x8x8` states no type: it is float32 unless the model knows better.
+    states_dtype: bool = field(default=True, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.rank > MAX_RANK:
+            raise HalfpixelError(f"a shape has {self.rank} dimensions; the limit is {MAX_RANK}")
+        if any((dim.largest or dim.smallest) > MAX_DIMENSION for dim in self.dims):
+            raise HalfpixelError(f"a dimension is larger than the limit, {MAX_DIMENSION}")
+
+    @classmethod
+    def fixed(cls, dtype: DType, shape: Sequence[int]) -> TensorSpec:
+        return cls(dtype, tuple(Dim(int(size)) for size in shape))
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> TensorSpec:
+        return cls.fixed(DType.of(array.dtype), array.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(dim.size is not None for dim in self.dims)
+
+    def shape_at(self, values: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(dim.at(values[dim.variable.name]) if dim.variable else dim.factor for dim in self.dims)
+
+    def with_dims(self, changed: Mapping[int, Dim]) -> TensorSpec:
+        return replace(self, dims=tuple(changed.get(axis, dim) for axis, dim in enumerate(self.dims)))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.dims))}]"

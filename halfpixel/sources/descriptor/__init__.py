@@ -1,0 +1,1 @@
+"""One resize call, in its framework's own words."""

@@ -1,0 +1,59 @@
+"""One resize call as a source."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from halfpixel import __version__
+from halfpixel.convert.planning.plan import Target
+from halfpixel.convert.planning.planner import levels_off
+from halfpixel.graph.markers import Export, Place, Site, marker
+from halfpixel.graph.values import typed_value
+from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import UNKNOWN, DType
+from halfpixel.sources.descriptor import oracle
+from halfpixel.sources.interface import Interface, Request, named_examples
+from halfpixel.sources.source import Sighting, Source, Watcher
+
+
+class Descriptor(Source):
+    def __init__(self, descriptor: Any, request: Request) -> None:
+        self.call = parse_descriptor(descriptor)
+        own = self.call.resize().input
+        # Declared shapes replace the descriptor's own.
+        stated = own if request.shapes is None else replace(own, dims=(UNKNOWN,) * own.rank)
+        interface = Interface.of(request, {"input": stated}, named_examples(request, ["input"]))
+        self.declaration, self.examples = interface.declaration, interface.examples
+        ((self._input, spec),) = self.declaration.specs.items()
+        self.call = self.call.with_input(spec)
+        self._request = request
+        (self._output,) = self.named_outputs(spec, lambda leaf: True)
+        self.label, self.is_real = str(self.call), oracle.is_runnable(self.call)
+
+    def export(self, opset: int, target: Target) -> Export:
+        resize = self.call.resize()
+        x = typed_value(self._input, resize.input)
+        node = marker([x], "resize", typed_value(self._output, resize.output))
+        graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": opset}, name="resize")
+        return Export(new_model(graph), {node: Site(resize, str(self.call), descriptor=self.call)})
+
+    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+        x, rerun = inputs[self._input], partial(oracle.run, self.call)
+        y = rerun(x)
+        if watcher and watcher.resize:
+            watcher.resize(Sighting(Place(), str(self.call), x, y, rerun, self._levels(y)))
+        return {self._output: y}
+
+    def _levels(self, y: np.ndarray) -> int:
+        return 0 if DType.of(y.dtype).is_float else levels_off(self.call.resize())
+
+
+def new_model(graph: ir.Graph) -> ir.Model:
+    # Version 10 is the first with metadata on nodes.
+    version = max(10, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset_imports[""])]))
+    return ir.Model(graph, ir_version=version, producer_name="halfpixel", producer_version=__version__)

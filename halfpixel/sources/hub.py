@@ -1,0 +1,49 @@
+"""`hf:ID`: a model or an image processor from Hugging Face, or from a folder in its format. No remote code runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from halfpixel import progress
+from halfpixel.errors import UnavailableError, failing_as, require
+from halfpixel.sources.interface import Request
+from halfpixel.sources.source import Source
+
+
+def load_model(name: str, request: Request) -> Source:
+    require("torch", "halfpixel[transformers]", purpose=f"hf:{name}")
+    from halfpixel.sources.torch.model import load
+
+    progress.step(f"Loading hf:{name}")
+    with _transformers(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        # The class that the weights were saved from, so that its head is there.
+        architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+        model = architecture.from_pretrained(name, config=config, dtype="float32", weights_only=True)
+    size = getattr(config, "image_size", None)
+    if request.shapes is None and request.examples is None and not request.hints and isinstance(size, int):
+        request = replace(request, shapes=[1, getattr(config, "num_channels", 3), size, size])
+    return load(model, request, f"hf:{name}")
+
+
+def load_processor(name: str) -> Any:
+    require("PIL", "halfpixel[transformers]", purpose="an image processor")
+    with _transformers(name) as transformers:
+        return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+@contextmanager
+def _transformers(name: str) -> Iterator[Any]:
+    with progress.quietly():
+        transformers = require("transformers", "halfpixel[transformers]", purpose=f"hf:{name}")
+    logging = transformers.utils.logging
+    hook = logging.set_tqdm_hook(lambda make, arguments, options: make(*arguments, **{**options, "disable": True}))
+    try:
+        with progress.quietly("transformers", "huggingface_hub"), failing_as(f"hf:{name} doesn't load"):
+            try:
+                yield transformers
+            except ImportError as error:
+                raise UnavailableError(f"hf:{name} needs a package: {' '.join(str(error).split())}") from error
+    finally:
+        logging.set_tqdm_hook(hook)

@@ -1,0 +1,173 @@
+"""An ONNX model as a source. It means what ONNX Runtime computes, unless that contradicts the specification."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx import version_converter
+
+from halfpixel.convert.passes.lower_markers import lower
+from halfpixel.convert.planning.faults import SLOW_KERNEL
+from halfpixel.convert.planning.plan import Target
+from halfpixel.errors import HalfpixelError, failing_as
+from halfpixel.graph import onnx_files, subgraphs
+from halfpixel.graph.markers import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Place, Site, markers
+from halfpixel.graph.values import constant_of, declare, label, real_inputs, spec_of
+from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.shapes.declaration import Tensors, noise
+from halfpixel.shapes.notation import parse_shape
+from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.interface import Interface, Request, named_examples, renamed
+from halfpixel.sources.onnx.finding import find_sites
+from halfpixel.sources.source import Sighting, Source, Watcher
+
+# The first opset with all that a table for varying sizes needs.
+_TABLE_OPSET = 11
+
+
+def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
+    """The inputs' shapes, with the ranges that a file of ours was exported for."""
+    specs = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
+    with suppress(HalfpixelError, ValueError, AttributeError):
+        declared = {
+            name: parse_shape(text) for name, text in json.loads(model.metadata_props.get(SHAPES_KEY, "")).items()
+        }
+        if [(name, [dim.size for dim in spec.dims]) for name, spec in declared.items()] == [
+            (name, [dim.size for dim in spec.dims]) for name, spec in specs.items()
+        ]:
+            return declared
+    return specs
+
+
+class OnnxModel(Source):
+    def __init__(self, model: ir.Model, request: Request, title: str, path: Path | None = None) -> None:
+        self._model, self._path, self.label = model, path, title
+        own = input_specs(model)
+        interface = Interface.of(request, own, named_examples(request, list(own)))
+        self.declaration, self.examples, self._own_names = (
+            interface.declaration,
+            interface.examples,
+            interface.own_names,
+        )
+        outputs = [str(value.name) for value in model.graph.outputs]
+        self._outputs = dict(zip(renamed(outputs, request.output_names, "output"), outputs, strict=True))
+
+    def export(self, opset: int, target: Target) -> Export:
+        model = self._model.clone()
+        for value, (name, spec) in zip(real_inputs(model.graph), self.declaration.specs.items(), strict=True):
+            assert value.shape is not None
+            # A length that is declared as fixed is relied on, so the graph must say so.
+            value.name, value.shape = (
+                name,
+                ir.Shape([dim.size or n for dim, n in zip(spec.dims, value.shape, strict=True)]),
+            )
+        for value, name in zip(model.graph.outputs, self._outputs, strict=True):
+            value.name = name
+        export = Export(model, find_sites(model, target), is_repair=True)
+        if model.opset_imports[""] < _TABLE_OPSET and any(map(_needs_computed_table, export.sites.values())):
+            return _upgraded(export)
+        return export
+
+    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+        feeds = {self._own_names[name]: x for name, x in inputs.items()}
+        outputs = self._session.run(feeds)
+        if watcher:
+            self._watch(feeds, watcher)
+        return {name: outputs[own] for name, own in self._outputs.items()}
+
+    def run_resizes_alone(self) -> list[Sighting]:
+        """For a model that can't run whole: each resize on noise, where its other inputs are constants."""
+        shapes = {node.outputs[0].name: _some_input(node, site) for node, site in self._sites.items()}
+        sightings = []
+        for region in subgraphs.find(self._oracle):
+            with suppress(HalfpixelError):
+                if region.exit.name in shapes and (run := region.run_alone(shapes[region.exit.name])):
+                    sightings.append(_sighting(run))
+        return sightings
+
+    @property
+    def is_real(self) -> bool:  # type: ignore[override]
+        return not self._departures
+
+    @cached_property
+    def _sites(self) -> dict[ir.Node, Site]:
+        return find_sites(self._inlined, Target.ONNXRUNTIME)
+
+    @cached_property
+    def _inlined(self) -> ir.Model:
+        model = subgraphs.inlined(self._model)
+        for value, spec in zip(real_inputs(model.graph), self.declaration.specs.values(), strict=True):
+            declare(value, spec)
+        return model
+
+    @cached_property
+    def _departures(self) -> dict[ir.Node, Site]:
+        """The resizes for which ONNX Runtime is no oracle."""
+        return {node: site for node, site in self._sites.items() if site.fault not in (None, SLOW_KERNEL)}
+
+    @cached_property
+    def _oracle(self) -> ir.Model:
+        """The model, with the specification's formula in place of each such resize."""
+        if self._departures:
+            lower(Export(self._inlined, dict(self._departures), is_repair=True), Target.ONNXRUNTIME)
+        return self._inlined
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self._oracle) if self._departures else Session(self._model, self._path)
+
+    @cached_property
+    def _exposed(self) -> subgraphs.Exposed:
+        found = subgraphs.find(self._oracle)
+        return subgraphs.Exposed(self._oracle, [region for region in found if region.entry and not region.is_pooling])
+
+    def _watch(self, feeds: Tensors, watcher: Watcher) -> None:
+        if watcher.resize:
+            for run in self._exposed.run(feeds):
+                watcher.resize(_sighting(run))
+        if watcher.tensor:
+            for node, tensor in subgraphs.inner_tensors(self._oracle, feeds):
+                watcher.tensor(Place(label(node)), tensor)
+
+
+def _sighting(run: subgraphs.Run) -> Sighting:
+    assert run.input is not None
+    # ONNX Runtime truncates a filtered integer, so the order of its additions shows.
+    filters_integers = (
+        run.input.dtype.kind in "iu" and run.region.node.attributes.get_string("mode", "nearest") != "nearest"
+    )
+    return Sighting(
+        Place(run.region.name), run.region.node.op_type, run.input, run.output, run.rerun, int(filters_integers)
+    )
+
+
+def _some_input(node: ir.Node, site: Site) -> np.ndarray:
+    """Noise that the node takes, where a plugin in front of it hides its input's shape."""
+    spec, resized = site.resize.input, [axis.index for axis in site.resize.axes]
+    sizes = constant_of(node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attributes else None
+    kept = [1] * spec.rank if sizes is None else sizes
+    shape = [dim.size or (11 + 2 * axis if axis in resized else kept[axis]) for axis, dim in enumerate(spec.dims)]
+    return noise(spec.dtype, shape, np.random.default_rng(0))
+
+
+def _needs_computed_table(site: Site) -> bool:
+    return bool(site.fault) and len(site.resize.tables()) < len(site.resize.axes)
+
+
+def _upgraded(export: Export) -> Export:
+    """Before opset 11 there is no Range. ONNX's converter would change what a resize means, so it sees only markers."""
+    model, sites = export.model, list(export.sites.values())
+    old = model.opset_imports[""]
+    for number, node in enumerate(export.sites):
+        node.domain, node.op_type = MARKER_DOMAIN, MARKER_TYPE
+        node.attributes["site"] = ir.AttrInt64("site", number)
+    model.opset_imports[MARKER_DOMAIN] = 1
+    with failing_as(f"a resize of varying size needs opset {_TABLE_OPSET}, and the file can't be upgraded from {old}"):
+        model = ir.from_proto(version_converter.convert_version(onnx_files.to_proto(model), _TABLE_OPSET))
+    found = {node: replace(sites[node.attributes["site"].as_int()], kept_because=None) for node in markers(model)}
+    note = f"the opset rose from {old} to {_TABLE_OPSET}, which a resize of varying size needs"
+    return Export(model, found, is_repair=True, notes=[note])

@@ -1,0 +1,33 @@
+"""Between NumPy and PyTorch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.interface import as_array
+
+
+def to_tensor(array: np.ndarray) -> Any:
+    """A contiguous copy, since a model may write to its input."""
+    if array.dtype == DType.BF16.numpy:
+        return torch.from_numpy(array.astype(np.float32, order="C")).bfloat16()
+    return torch.from_numpy(array.copy(order="C"))
+
+
+def is_channels_last(tensor: Any) -> bool:
+    return tensor.ndim in (4, 5) and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=_format(tensor))
+
+
+def in_channels_last(tensor: Any) -> Any:
+    return tensor.to(memory_format=_format(tensor)) if tensor.ndim in (4, 5) else tensor
+
+
+def interpolate(x: np.ndarray, *, channels_last: bool, **arguments: Any) -> np.ndarray:
+    tensor = to_tensor(x)
+    return as_array(torch.nn.functional.interpolate(in_channels_last(tensor) if channels_last else tensor, **arguments))
+
+
+def _format(tensor: Any) -> Any:
+    return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d

@@ -1,0 +1,169 @@
+import gc
+import json
+import shlex
+import sys
+
+import numpy as np
+import pytest
+import tensorrt_rtx as trt
+from onnx.helper import make_node
+
+import halfpixel
+from halfpixel.diagnostics.selftest import _FORMS, selftest
+from halfpixel.runtimes.tensorrt import builder, engines
+from halfpixel.testing import assert_parity
+from tests.support import ANTIALIAS, SEGMENTER
+
+RANGED = ANTIALIAS | {"input": "f32[1..4,3,32..64..128,37]"}
+DOUBLING = {"framework": "torch", "input": "f32[1,3,8,8]", "scale_factor": 2, "mode": "bicubic", "align_corners": True}
+LOGGER = trt.Logger(trt.Logger.ERROR)
+
+
+def test_options_reach_the_builder_and_the_trtexec_command(tmp_path):
+    profiles = ["f32[1,3,32..64,37]", "f32[2..4,3,128,37]"]
+    engine = halfpixel.to_tensorrt(RANGED, profiles=profiles, workspace="1.5G", timing_cache=tmp_path / "cache")
+    engine.save(tmp_path / "a.engine")
+    assert (tmp_path / "a.engine").read_bytes() == engine.path.read_bytes()
+    assert (tmp_path / "cache").exists()
+    assert engine.built_with == f"TensorRT-RTX {trt.__version__}"
+    words = shlex.split(engine.trtexec("my model.onnx"))
+    assert {
+        "--onnx=my model.onnx",
+        "--noTF32",
+        "--profile=1",
+        "--maxShapes=input:4x3x128x37",
+        "--memPoolSize=workspace:1536",
+    } <= set(words)
+    halfpixel.to_tensorrt(RANGED, timing_cache=tmp_path / "cache")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        (ANTIALIAS | {"input": "f32[B,3,37,37]"}, {}, r"needs a bound on axis 0.*f32\[B=1..1024,3,37,37\]"),
+        (RANGED, {"profiles": ["f32[1,3,16..64,37]"]}, "but the model takes"),
+        (RANGED, {"workspace": "lots"}, "not a size"),
+        (RANGED, {"plugins": ["missing.so"]}, "can't be read"),
+        (RANGED, {"plugins": [__file__]}, "plugin doesn't load"),
+        (RANGED, {"builder": "tensorflow"}, "unknown builder"),
+    ],
+)
+def test_refusals(source, options, cause):
+    with pytest.raises(halfpixel.HalfpixelError, match=cause):
+        halfpixel.to_tensorrt(source, **options)
+
+
+def test_named_builder_never_falls_back(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    with pytest.raises(halfpixel.UnavailableError, match=r"halfpixel\[gpu\]"):
+        halfpixel.to_tensorrt(DOUBLING, builder="tensorrt")
+
+
+def test_layer_that_is_not_the_planned_one_fails_the_build():
+    result = halfpixel.to_onnx(DOUBLING)
+    (coefficient,) = (a for a in result.model.graph.node[-1].attribute if a.name == "cubic_coeff_a")
+    # The parser reads an integer here as zero.
+    coefficient.CopyFrom(make_node("Resize", [], [], cubic_coeff_a=-1).attribute[0])
+    with pytest.raises(halfpixel.HalfpixelError, match=r"its IResizeLayer has \{'cubic_coeff': 0"):
+        halfpixel.to_tensorrt(result)
+
+
+def test_crash_in_the_child_is_an_error_message(tmp_path, monkeypatch):
+    (tmp_path / "worker.py").write_text(
+        "import os, signal, sys\nsys.stdin.read()\nos.kill(os.getpid(), signal.SIGKILL)"
+    )
+    monkeypatch.setattr(builder, "_WORKER", tmp_path / "worker.py")
+    with pytest.raises(halfpixel.HalfpixelError, match="parser crashed"):
+        halfpixel.to_tensorrt(DOUBLING)
+
+
+def test_ultralytics_metadata_is_taken_off():
+    engine, metadata = halfpixel.to_tensorrt(DOUBLING).path.parent, json.dumps({"names": {"0": "é"}}).encode()
+    built = halfpixel.to_tensorrt(DOUBLING)
+    content = built.path.read_bytes()
+    assert not engine.exists(), "an engine's temporary file goes with its result"
+    assert engines.without_metadata(len(metadata).to_bytes(4, "little") + metadata + content) == content
+    assert engines.without_metadata(content) == content
+
+
+class TestAddResize:
+    @staticmethod
+    def network_with(descriptor):
+        (decision,) = halfpixel.explain(descriptor)
+        spec, maker = decision.resize.input, trt.Builder(LOGGER)
+        network, config = maker.create_network(0), maker.create_builder_config()
+        dtype = {"f32": trt.float32, "f16": trt.float16, "u8": trt.uint8}[str(spec.dtype)]
+        x = network.add_input("input", dtype, [dim.size or -1 for dim in spec.dims])
+        y = halfpixel.add_resize(network, x, descriptor)
+        y.name = "output"
+        network.mark_output(y)
+        if not spec.is_fixed:
+            profile = maker.create_optimization_profile()
+            profile.set_shape(
+                "input", *([getattr(dim, end) for dim in spec.dims] for end in ("smallest", "largest", "largest"))
+            )
+            config.add_optimization_profile(profile)
+        assert all(size in (-1, dim.size) for size, dim in zip(y.shape, decision.resize.output.dims, strict=True))
+        assert y.dtype == dtype
+        return network, maker.build_serialized_network(network, config)
+
+    def test_one_layer_where_that_is_exact(self):
+        network, engine = self.network_with(DOUBLING)
+        layer = network.get_layer(0)
+        layer.__class__ = trt.IResizeLayer
+        assert (network.num_layers, tuple(layer.shape), layer.cubic_coeff) == (1, (1, 3, 16, 16), -0.75)
+        assert layer.coordinate_transformation == trt.ResizeCoordinateTransformation.ALIGN_CORNERS
+        assert engine is not None
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize(
+        "descriptor",
+        [*_FORMS.values(), RANGED | {"input": "f16[1..2,3,300..900,700]"}, DOUBLING | {"input": "f32[1..2,3,8..9,8]"}],
+    )
+    def test_every_form_builds(self, descriptor):
+        assert self.network_with(descriptor)[1] is not None
+
+    def test_weights_outlive_the_call(self):
+        network, _ = self.network_with({"framework": "torch", "input": "f32[1,1,26]", "size": 22})
+        gc.collect()
+        _reuse_freed_memory = [np.full(22, -1, np.int32) for _ in range(1000)]
+        constant = network.get_layer(0)
+        constant.__class__ = trt.IConstantLayer
+        wanted = np.floor(np.arange(22, dtype=np.float32) * (np.float32(26) / np.float32(22)))
+        np.testing.assert_array_equal(constant.weights, wanted)
+
+    def test_descriptor_must_fit_the_tensor(self):
+        maker = trt.Builder(LOGGER)
+        network = maker.create_network(0)
+        x = network.add_input("x", trt.float32, (1, 3, 9, 9))
+        assert tuple(halfpixel.add_resize(network, x, {"framework": "torch", "size": 4}).shape) == (1, 3, 4, 4)
+        with pytest.raises(halfpixel.HalfpixelError, match=r"the tensor is f32\[1,3,9,9\]"):
+            halfpixel.add_resize(network, x, DOUBLING)
+
+    @pytest.mark.gpu
+    @pytest.mark.parametrize("descriptor", _FORMS.values())
+    def test_every_form_matches_on_the_gpu(self, descriptor, tmp_path):
+        (tmp_path / "a.engine").write_bytes(memoryview(self.network_with(descriptor)[1]))
+        assert_parity(descriptor, tmp_path / "a.engine", builder="tensorrt-rtx")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_engine_matches_and_each_resize_runs_as_an_engine(precision):
+    engine = halfpixel.to_tensorrt(SEGMENTER, shapes="f32[1,3,60..100,60..100]", precision=precision)
+    report = assert_parity(SEGMENTER, engine, require_gpu=True)
+    assert {resize.status for resize in report.backends[0].resizes} == {"passed"}
+
+
+@pytest.mark.gpu
+def test_selftest_finds_no_difference_on_the_gpu():
+    outcomes = list(selftest())
+    assert outcomes[-1].compared
+    assert [outcome.differences for outcome in outcomes] == [()] * 3
+
+
+@pytest.mark.gpu
+def test_damaged_engine_is_named(tmp_path):
+    (tmp_path / "a.engine").write_bytes(halfpixel.to_tensorrt(DOUBLING).path.read_bytes()[:500])
+    with pytest.raises(halfpixel.HalfpixelError, match="build it again"):
+        halfpixel.check(DOUBLING, tmp_path / "a.engine")
