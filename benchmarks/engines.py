@@ -10,14 +10,14 @@ import halfpixel
 from benchmarks import cases
 from benchmarks.measuring import Row, fastest, table
 from halfpixel.convert.results import EngineResult
-from halfpixel.runtimes.tensorrt.engines import Engine
+from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.runtimes.tensorrt.products import gpu
 
 _LAUNCHES = 100
 
 
 def launches(built: EngineResult, shape: tuple[int, ...]) -> Any:
-    engine = Engine(built.path, built.options.product)
+    engine = EngineRunner(built.path, built.options.product)
     from polygraphy import cuda
 
     context, stream = engine.cuda_engine.create_execution_context(), cuda.Stream()

@@ -9,8 +9,8 @@ from benchmarks import cases
 from benchmarks.measuring import fastest, on_one_thread
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.planning import costs, planner
-from halfpixel.convert.planning.plan import Band, Plan, Supply, Target
-from halfpixel.graph.builder import Builder
+from halfpixel.convert.planning.plan import Band, Plan, TableSource, Target
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.sources.descriptor.model import new_model
@@ -20,9 +20,9 @@ for number, case in enumerate(case for case in (*cases.BICUBIC, *cases.ANTIALIAS
     resize = parse_descriptor(case.descriptor).resize()
     typical = planner.typical_of(resize)
     for steps in costs.layouts(
-        [Band(axis, Supply.CONSTANT) for axis in resize.axes], Target.ONNXRUNTIME, keeps_order=False
+        [Band(axis, TableSource.CONSTANT) for axis in resize.axes], Target.ONNXRUNTIME, keeps_order=False
     ):
-        builder, x = Builder("resize", 18), typed_value("x", resize.input)
+        builder, x = NodeBuilder("resize", 18), typed_value("x", resize.input)
         y = emit(Plan(resize, costs.chunked(steps, typical, Target.ONNXRUNTIME), ""), builder.tensor(x)).value
         model = ir.to_proto(new_model(ir.Graph([x], [y], nodes=builder.nodes, opset_imports={"": 18}, name="fit")))
         counts.append(astuple(costs.count(steps, typical)[0]))

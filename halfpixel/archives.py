@@ -21,7 +21,7 @@ def members(path: Path) -> list[str]:
         return []
 
 
-def require_modest(path: Path) -> None:
+def require_safe_size(path: Path) -> None:
     files.require_content(path)
     with failing_as(f"{path} is cut short or not an archive"), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
@@ -32,7 +32,7 @@ def require_modest(path: Path) -> None:
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
-    require_modest(path)
+    require_safe_size(path)
     with failing_as(f"{path} doesn't hold plain arrays"), np.load(path, allow_pickle=False) as archive:
         arrays = dict(archive)
     if stray := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:

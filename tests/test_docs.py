@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import halfpixel
 from halfpixel.cli import main
-from halfpixel.mappings.descriptors import CALLS
+from halfpixel.mappings.descriptors import SCHEMAS
 from halfpixel.shapes.notation import parse_shapes
 from tests.support import ROOT
 
@@ -84,7 +84,7 @@ def test_reference_pages_list_what_the_code_takes():
     for name in ("to_onnx", "to_tensorrt", "check", "record", "explain"):
         listed = re.search(rf"^`{name}\((.*)\)`", text_of("docs/api.md"), re.MULTILINE)[1]
         assert re.findall(r"(?:^|, )(\w+)", listed) == list(inspect.signature(getattr(halfpixel, name)).parameters)
-    assert all(f"| `{framework}` |" in text_of("docs/descriptors.md") for framework in CALLS)
+    assert all(f"| `{framework}` |" in text_of("docs/descriptors.md") for framework in SCHEMAS)
     examples = [row.split("|")[2] for row in text_of("docs/shapes.md").splitlines() if row.startswith("| ")]
     assert all(parse_shapes(shape) for cell in examples for shape in re.findall("`([^`]{2,})`", cell))
 

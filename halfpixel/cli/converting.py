@@ -72,7 +72,7 @@ def _validate(given: Given) -> None:
     given.require_outputs(*results, *map(_failed_name, results), *given.reports.values(), given.timing_cache)
 
 
-def _build(onnx: OnnxResult, build: builder.Options | None) -> tuple[EngineResult | None, HalfpixelError | None]:
+def _build(onnx: OnnxResult, build: builder.BuildOptions | None) -> tuple[EngineResult | None, HalfpixelError | None]:
     """The ONNX file is worth having even where TensorRT refuses it."""
     try:
         return api.build(onnx, build) if build else None, None

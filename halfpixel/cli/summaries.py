@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from halfpixel.convert.decisions import Advice, Decision
+from halfpixel.convert.decisions import Decision, NativeSettings
 from halfpixel.convert.results import OnnxResult
 from halfpixel.mappings.tensorrt import ENUMS
 from halfpixel.shapes.specs import DType
@@ -44,7 +44,7 @@ def _explained(decision: Decision) -> Iterator[str]:
         yield f"    layer.{name} = {f'trt.{ENUMS[name]}.{value}' if name in ENUMS else value}"
 
 
-def _verdict(advice: Advice) -> str:
+def _verdict(advice: NativeSettings) -> str:
     remark = f" ({advice.remark})" if advice.remark else ""
     if advice.exact:
         return f"exact{remark}"

@@ -104,7 +104,7 @@ def build_options(
     workspace: int | str | None = None,
     timing_cache: files.AnyPath | None = None,
     plugins: Sequence[files.AnyPath] = (),
-) -> builder.Options:
+) -> builder.BuildOptions:
     narrower = [Interface.of(Request(shapes=shapes), declaration.specs, None).declaration for shapes in profiles]
     for profile in narrower or [declaration]:
         profile.require_bounds("an engine")
@@ -113,10 +113,10 @@ def build_options(
     if timing_cache:
         files.require_writable(timing_cache)
     cache = Path(timing_cache) if timing_cache else None
-    return builder.Options(product, narrower or [declaration], _bytes(workspace), cache, tuple(map(Path, plugins)))
+    return builder.BuildOptions(product, narrower or [declaration], _bytes(workspace), cache, tuple(map(Path, plugins)))
 
 
-def build(onnx: OnnxResult, options: builder.Options) -> EngineResult:
+def build(onnx: OnnxResult, options: builder.BuildOptions) -> EngineResult:
     folder, model = tempfile.TemporaryDirectory(prefix="halfpixel-"), onnx.graph
     try:
         with onnx_files.on_disk(model) as path:

@@ -6,15 +6,15 @@ from typing import Any
 
 from halfpixel.convert.planning import native
 from halfpixel.convert.planning.plan import Target
-from halfpixel.graph.markers import Place
+from halfpixel.graph.markers import Location
 from halfpixel.mappings import tensorrt
-from halfpixel.mappings.schema import Call
+from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.specs import DType
 
 
 @dataclass(frozen=True)
-class Advice:
+class NativeSettings:
     """What to set on one native node or layer. Where it isn't exact, it is the closest there is."""
 
     settings: dict[str, Any]
@@ -28,7 +28,7 @@ class Advice:
 @dataclass(frozen=True)
 class Decision:
     node: str
-    place: Place
+    place: Location
     call: str
     form: str
     reason: str
@@ -37,19 +37,19 @@ class Decision:
     # How far an integer result may be from the source's.
     levels_off: int = 0
     # The call in its framework's own words, where the source has them.
-    descriptor: Call | None = None
+    descriptor: Descriptor | None = None
 
     @property
     def where(self) -> str:
         return str(self.place) or self.node
 
     @cached_property
-    def onnx(self) -> Advice:
+    def onnx(self) -> NativeSettings:
         """The attributes and inputs of an ONNX Resize, as ONNX Runtime reads it."""
         return _advise(self.resize, Target.ONNXRUNTIME)
 
     @cached_property
-    def tensorrt(self) -> Advice:
+    def tensorrt(self) -> NativeSettings:
         """The attributes of an `IResizeLayer`."""
         return _advise(self.resize, Target.TENSORRT)
 
@@ -73,11 +73,11 @@ class Decision:
         return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"
 
 
-def _advise(resize: Resize, target: Target) -> Advice:
+def _advise(resize: Resize, target: Target) -> NativeSettings:
     resize = resize.settled()
     if not resize.axes:
-        return Advice({}, exact=True, remark="nothing is resized")
-    found = None if resize.detours else native.find(resize, resize.axes, target)
+        return NativeSettings({}, exact=True, remark="nothing is resized")
+    found = None if resize.switches else native.find(resize, resize.axes, target)
     obstacle = ""
     if not resize.is_floating or resize.input.dtype not in (DType.F16, DType.BF16, DType.F32):
         obstacle = f"it would have to compute in float32, and the source works in {resize.input.dtype}"
@@ -87,7 +87,7 @@ def _advise(resize: Resize, target: Target) -> Advice:
     else:
         sample = resize.at([dim.largest or 256 for dim in resize.input.dims])
         if not sample.axes or any(axis.operands for axis in sample.axes):
-            return Advice({}, exact=False, error=None, remark="its sizes come from the graph, at run time")
+            return NativeSettings({}, exact=False, error=None, remark="its sizes come from the graph, at run time")
         settings, error = native.closest(sample, target)
     indices = [axis.index for axis in resize.axes]
     if not native.fits_runtime(resize.input.rank, indices, settings, rearranged=True):
@@ -104,4 +104,4 @@ def _advise(resize: Resize, target: Target) -> Advice:
     else:
         sizes = [dim.size or str(dim) for dim in resize.output.dims]
         values["sizes" if target is Target.ONNXRUNTIME else "shape"] = sizes
-    return Advice(values, bool(found) and not obstacle, error, obstacle or moved)
+    return NativeSettings(values, bool(found) and not obstacle, error, obstacle or moved)

@@ -42,7 +42,7 @@ class OnnxResult:
 @dataclass
 class EngineResult:
     onnx: OnnxResult
-    options: builder.Options = field(repr=False)
+    options: builder.BuildOptions = field(repr=False)
     # An engine loads only in the product and version that built it.
     built_with: str
     _folder: TemporaryDirectory[str] = field(repr=False)

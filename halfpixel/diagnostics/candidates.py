@@ -8,7 +8,7 @@ from typing import Any
 from halfpixel.mappings import opencv, pillow
 from halfpixel.shapes.specs import TensorSpec
 
-Descriptor = dict[str, Any]
+DescriptorFields = dict[str, Any]
 _TORCH_LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _TENSORFLOW = ("bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
 _ONNX_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -16,9 +16,9 @@ _ONNX_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymm
 
 @dataclass(frozen=True)
 class Candidate:
-    by_size: Descriptor
+    by_size: DescriptorFields
     # The same call with a scale for each of `axes`, where the framework's coordinates would follow those.
-    by_scales: Callable[[Sequence[float]], Descriptor] | None = None
+    by_scales: Callable[[Sequence[float]], DescriptorFields] | None = None
     axes: Sequence[int] = ()
     # The size is `o` when `n · scale − o` is at least this, and less than one more.
     lowest_remainder: float = 0.0
@@ -36,15 +36,15 @@ def candidates(spec: TensorSpec, output: Sequence[int]) -> Iterator[Candidate]:
     yield from map(Candidate, _any_axes(str(spec), list(output)))
 
 
-def _torch(base: Descriptor, output: Sequence[int]) -> Iterator[Candidate]:
+def _torch(base: DescriptorFields, output: Sequence[int]) -> Iterator[Candidate]:
     count = len(output) - 2
-    calls: list[Descriptor] = [{"mode": mode} for mode in ("nearest", "nearest-exact", "area")]
+    calls: list[DescriptorFields] = [{"mode": mode} for mode in ("nearest", "nearest-exact", "area")]
     for mode, corners in product([_TORCH_LINEAR[count], "bicubic"], (False, True)):
         calls.append({"mode": mode, "align_corners": corners})
     calls += [call | {"antialias": True} for call in calls[3:]] + [{"mode": "lanczos", "antialias": True}]
     for call in calls:
 
-        def by_scales(scales: Sequence[float], call: Descriptor = call) -> Descriptor:
+        def by_scales(scales: Sequence[float], call: DescriptorFields = call) -> DescriptorFields:
             return base | {"scale_factor": list(scales)} | call
 
         follows = call["mode"] != "area" and not call.get("align_corners")
@@ -58,13 +58,13 @@ def _images(input: str, output: Sequence[int]) -> Iterator[Candidate]:
     for flag in opencv.FLAGS:
         base = {"framework": "opencv", "input": input, "interpolation": flag}
 
-        def by_scales(scales: Sequence[float], base: Descriptor = base) -> Descriptor:
+        def by_scales(scales: Sequence[float], base: DescriptorFields = base) -> DescriptorFields:
             return base | {"fx": scales[1], "fy": scales[0]}
 
         yield Candidate(base | {"dsize": size}, by_scales, (0, 1), lowest_remainder=-0.5)
 
 
-def _tensorflow(base: Descriptor) -> Iterator[Descriptor]:
+def _tensorflow(base: DescriptorFields) -> Iterator[DescriptorFields]:
     for antialias, method in product((False, True), _TENSORFLOW):
         if not (antialias and method in ("nearest", "area")):
             yield {"framework": "tensorflow", **base, "method": method, "antialias": antialias}
@@ -72,11 +72,11 @@ def _tensorflow(base: Descriptor) -> Iterator[Descriptor]:
         yield {"framework": "tensorflow-v1", **base, "method": method, "align_corners": corners}
 
 
-def _any_axes(input: str, output: list[int]) -> Iterator[Descriptor]:
+def _any_axes(input: str, output: list[int]) -> Iterator[DescriptorFields]:
     for method, antialias in product(("linear", "cubic", "lanczos3", "lanczos5"), (True, False)):
         yield {"framework": "jax", "input": input, "shape": output, "method": method, "antialias": antialias}
     yield {"framework": "jax", "input": input, "shape": output, "method": "nearest"}
-    modes: list[Descriptor] = [{"mode": "linear"}]
+    modes: list[DescriptorFields] = [{"mode": "linear"}]
     modes += [
         {"mode": "cubic", "cubic_coeff_a": a, "exclude_outside": out} for a, out in product((-0.75, -0.5), (0, 1))
     ]

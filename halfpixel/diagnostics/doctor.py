@@ -8,7 +8,7 @@ from importlib import metadata
 from halfpixel import __version__
 from halfpixel.convert.api import to_onnx, to_tensorrt
 from halfpixel.errors import HalfpixelError
-from halfpixel.runtimes.onnxruntime import CUDA, Session, onnxruntime
+from halfpixel.runtimes.onnxruntime import CUDA, OnnxRuntimeRunner, onnxruntime
 from halfpixel.runtimes.tensorrt.products import Product, gpu
 
 _TINY = {"framework": "torch", "input": "f32[1,1,2,2]", "scale_factor": 2}
@@ -58,7 +58,7 @@ def _onnxruntime() -> Iterator[Observation]:
         runtime = onnxruntime()
         yield Observation(subject, f"{runtime.__version__}, with {', '.join(runtime.get_available_providers())}")
         if CUDA in runtime.get_available_providers():
-            Session(to_onnx(_TINY).graph, provider=CUDA)
+            OnnxRuntimeRunner(to_onnx(_TINY).graph, provider=CUDA)
     except HalfpixelError as error:
         yield Observation(subject, str(error), True)
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from halfpixel.convert.api import to_onnx
-from halfpixel.diagnostics.candidates import Candidate, Descriptor, candidates
+from halfpixel.diagnostics.candidates import Candidate, DescriptorFields, candidates
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.resize.description import Resize
 from halfpixel.resize.tables import rounding_allowance
-from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import DType, TensorSpec
@@ -29,7 +29,7 @@ _GRID, _ZOOMS = 17, 6
 _NEAR_IN_LEVELS = 4
 
 
-def identify(function: Callable[[np.ndarray], Any] | Any, shape: Any) -> list[Descriptor]:
+def identify(function: Callable[[np.ndarray], Any] | Any, shape: Any) -> list[DescriptorFields]:
     """The descriptors that match, best first; none if nothing fits.
 
     Takes a function of a NumPy array and its input's shape, or an input array and its output.
@@ -69,7 +69,7 @@ class _Pair:
         """Errors up to this are all alike, and the usual frameworks come first among them."""
         return 16 * DType.of(self.y.dtype).epsilon * float(np.abs(self.x.astype(np.float64)).max())
 
-    def matches(self, descriptors: Sequence[Descriptor]) -> list[tuple[float, Descriptor]]:
+    def matches(self, descriptors: Sequence[DescriptorFields]) -> list[tuple[float, DescriptorFields]]:
         dtype, size = DType.of(self.y.dtype), float(np.abs(self.x.astype(np.float64)).max())
         allowed = self.rounding + size * rounding_allowance(max(self.x.shape)) if dtype.is_float else 0
         found = []
@@ -83,7 +83,7 @@ class _Pair:
                 found += [(max(error, self.rounding), descriptor)] * (error <= allowed + levels)
         return sorted(found, key=lambda match: match[0])
 
-    def fit_scales(self, candidate: Candidate) -> Descriptor | None:
+    def fit_scales(self, candidate: Candidate) -> DescriptorFields | None:
         """One axis at a time, each with the best so far for the others."""
         assert candidate.by_scales is not None
         by_scales, axes = candidate.by_scales, candidate.axes
@@ -150,6 +150,6 @@ class _Pair:
         slack = 0.01 * float(np.std(self.x.astype(np.float32))) if DType.of(self.y.dtype).is_float else _NEAR_IN_LEVELS
         return bool(np.mean(np.abs(x - y)) <= slack + self.rounding)
 
-    def _in_fixed_point(self, descriptor: Descriptor) -> tuple[np.ndarray, int]:
+    def _in_fixed_point(self, descriptor: DescriptorFields) -> tuple[np.ndarray, int]:
         result = to_onnx(descriptor, target="onnxruntime")
-        return Session(result.graph).run({"input": self.x})["output"], result.resizes[0].levels_off
+        return OnnxRuntimeRunner(result.graph).run({"input": self.x})["output"], result.resizes[0].levels_off

@@ -19,16 +19,16 @@ from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.builder import Builder
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.values import spec_of, typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.onnx import ROUNDINGS, Settings
 from halfpixel.mappings.tensorrt import exact_axis
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
-from halfpixel.runtimes.onnxruntime import CPU, CUDA, Session, onnxruntime
+from halfpixel.runtimes.onnxruntime import CPU, CUDA, OnnxRuntimeRunner, onnxruntime
 from halfpixel.runtimes.tensorrt import products
-from halfpixel.runtimes.tensorrt.engines import Engine
+from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.descriptor.model import new_model
@@ -79,7 +79,7 @@ class _Suite:
 def selftest() -> Iterator[Outcome]:
     suites = [_natives(), *map(_form, _FORMS)]
     backends: dict[str, Callable[[OnnxResult], Run]] = {
-        "ONNX Runtime CPU": lambda onnx: Session(onnx.graph, provider=CPU).run,
+        "ONNX Runtime CPU": lambda onnx: OnnxRuntimeRunner(onnx.graph, provider=CPU).run,
         "ONNX Runtime CUDA": _on_cuda,
         "TensorRT": _as_engine,
     }
@@ -114,7 +114,7 @@ def _natives() -> _Suite:
     every += [
         Settings("cubic", name, "floor", a, out) for name, a, out in product(_COORDINATES, (-0.75, -0.5), (False, True))
     ]
-    builder, x = Builder("native", 18), typed_value("input", _NATIVE_INPUT)
+    builder, x = NodeBuilder("native", 18), typed_value("input", _NATIVE_INPUT)
     inputs, wanted, outputs = Declaration({"input": _NATIVE_INPUT}).seeded_inputs({}, 0), {}, []
     for settings in every:
         corners = settings.mode == "nearest" and settings.coordinate_transformation_mode == "align_corners"
@@ -141,7 +141,7 @@ def _by_tables(resize: Resize, x: np.ndarray) -> np.ndarray:
     """Fixed point needs more than the tables, so there the graph for one size, in ONNX's own evaluator, stands in."""
     if resize.is_floating:
         return resize.apply(x)
-    builder, value = Builder("fixed", 18), typed_value("input", TensorSpec.of(x))
+    builder, value = NodeBuilder("fixed", 18), typed_value("input", TensorSpec.of(x))
     y = emit(plan(resize.at(x.shape), Target.TENSORRT), builder.tensor(value)).value
     return np.asarray(ReferenceEvaluator(_result(builder, value, [y]).model).run(None, {"input": x})[0])  # type: ignore[index]
 
@@ -149,7 +149,7 @@ def _by_tables(resize: Resize, x: np.ndarray) -> np.ndarray:
 def _given_scale(load: Callable[[OnnxResult], Run]) -> str:
     """TensorRT doesn't document whether a layer steps by a given scale or by n/o. We rely on neither."""
     spec = TensorSpec.fixed(DType.F32, (1, 1, 2, 4))
-    builder, x = Builder("probe", 18), typed_value("input", spec)
+    builder, x = NodeBuilder("probe", 18), typed_value("input", spec)
     y = builder.op("Resize", builder.tensor(x), None, np.array([1, 1, 0.6, 0.6], np.float32), mode="linear").value
     (found,) = load(_result(builder, x, [y]))({"input": np.arange(1, 9, dtype=np.float32).reshape(1, 1, 2, 4)}).values()
     readings = {"follows a given scale": [8 / 3, 13 / 3], "steps by n/o, whatever the given scale": [3.5, 5.5]}
@@ -159,7 +159,7 @@ def _given_scale(load: Callable[[OnnxResult], Run]) -> str:
     )
 
 
-def _result(builder: Builder, x: ir.Value, outputs: list[ir.Value]) -> OnnxResult:
+def _result(builder: NodeBuilder, x: ir.Value, outputs: list[ir.Value]) -> OnnxResult:
     graph = ir.Graph([x], outputs, nodes=builder.nodes, opset_imports={"": builder.opset}, name="selftest")
     return OnnxResult(new_model(graph), [], Declaration({"input": spec_of(x)}), Target.TENSORRT)
 
@@ -167,7 +167,7 @@ def _result(builder: Builder, x: ir.Value, outputs: list[ir.Value]) -> OnnxResul
 def _on_cuda(onnx: OnnxResult) -> Run:
     if products.gpu() is None or CUDA not in onnxruntime().get_available_providers():
         raise UnavailableError("no GPU" if products.gpu() is None else "no CUDA provider")
-    return Session(onnx.graph, provider=CUDA).run
+    return OnnxRuntimeRunner(onnx.graph, provider=CUDA).run
 
 
 def _as_engine(onnx: OnnxResult) -> Run:
@@ -175,4 +175,4 @@ def _as_engine(onnx: OnnxResult) -> Run:
         raise UnavailableError("no GPU")
     product = products.choose()
     engine = build(onnx, build_options(onnx.declaration, product))
-    return Engine(engine.path, product).run
+    return EngineRunner(engine.path, product).run

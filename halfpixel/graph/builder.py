@@ -30,7 +30,7 @@ class OpsetTooOldError(HalfpixelError):
     """A table can't be computed in a graph of this opset."""
 
 
-class Builder:
+class NodeBuilder:
     """Collects nodes, with names that start with `prefix` and avoid those that are `taken`."""
 
     def __init__(self, prefix: str, opset: int, *, has_doubles: bool = False, taken: set[str] | None = None) -> None:
@@ -110,7 +110,7 @@ class Builder:
 
 
 class Tensor(Deferred):
-    def __init__(self, builder: Builder, value: ir.Value, dtype: np.dtype[Any]) -> None:
+    def __init__(self, builder: NodeBuilder, value: ir.Value, dtype: np.dtype[Any]) -> None:
         self.builder, self.value, self.dtype = builder, value, dtype
 
     def astype(self, dtype: Any) -> Tensor:

@@ -9,14 +9,14 @@ from onnx_ir.passes.common import OutputFixPass
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.builder import Tensor
-from halfpixel.mappings.schema import Call
+from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.specs import DType
 
 MARKER_DOMAIN = "halfpixel"
 MARKER_TYPE = "Marker"
 # Metadata on the last node of each resize that we write. It tells a check where to look, and nothing more.
-ENTRY_KEY = "halfpixel.input"
+RESIZE_INPUT_KEY = "halfpixel.input"
 FOLDED_KEY = "halfpixel.folded"
 MODULE_KEY = "halfpixel.module"
 # Metadata on the model: the declaration that it was exported for.
@@ -25,7 +25,7 @@ _SITE_KEY = "halfpixel.site"
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where a resize is in its source."""
 
     path: str = ""  # Of the module, layer or node.
@@ -36,7 +36,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Socket:
+class OperandInput:
     """Where a node gets an operand: one of its inputs, and an element of that if it is a vector."""
 
     position: int
@@ -45,22 +45,22 @@ class Socket:
 
 
 @dataclass(frozen=True)
-class Site:
+class MarkedResize:
     resize: Resize
     call: str
-    place: Place = field(default_factory=Place)
-    operands: tuple[Socket, ...] = ()  # One for each of the resize's.
+    location: Location = field(default_factory=Location)
+    operands: tuple[OperandInput, ...] = ()  # One for each of the resize's.
     # Why the node can stay as it is, if it can.
     kept_because: str | None = None
     # Why it can't.
     fault: str | None = None
-    descriptor: Call | None = None
+    descriptor: Descriptor | None = None
     # Writes a resize that has a table for each of several boxes, given the node's inputs and the operands.
     per_box: Callable[[Resize, Sequence[Tensor], Sequence[Tensor]], Tensor] | None = None
 
 
 @dataclass(frozen=True)
-class Doubt:
+class ShapeGuard:
     """A condition on sizes that the exporter assumed, and declared sizes at which it is false."""
 
     condition: str
@@ -71,11 +71,11 @@ class Doubt:
 @dataclass
 class Export:
     model: ir.Model
-    sites: dict[ir.Node, Site]
+    sites: dict[ir.Node, MarkedResize]
     # Somebody else's file, in which nothing but resizes may change.
     is_repair: bool = False
     has_new_inputs: bool = False
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[ShapeGuard] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # Nodes that stay in float32 at any precision.
     wide: set[ir.Node] = field(default_factory=set)

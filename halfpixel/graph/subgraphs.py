@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, ShapeInferencePass
 
-from halfpixel.graph.markers import ENTRY_KEY, FOLDED_KEY
+from halfpixel.graph.markers import FOLDED_KEY, RESIZE_INPUT_KEY
 from halfpixel.graph.values import constant_of, label
-from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 
 _RESIZES = ("Resize", "Upsample")
@@ -40,7 +40,7 @@ def with_types(model: ir.Model) -> ir.Model:
 
 
 @dataclass(frozen=True)
-class Region:
+class Subgraph:
     model: ir.Model
     node: ir.Node  # The last one.
     entry: ir.Value | None  # None for a resize that was folded into a constant.
@@ -58,22 +58,22 @@ class Region:
 
     @property
     def is_pooling(self) -> bool:
-        return self.node.op_type in _POOLINGS and ENTRY_KEY not in self.node.metadata_props
+        return self.node.op_type in _POOLINGS and RESIZE_INPUT_KEY not in self.node.metadata_props
 
-    def run_alone(self, x: np.ndarray) -> Run | None:
+    def run_alone(self, x: np.ndarray) -> SubgraphRun | None:
         """None where a side input is no constant."""
         sides = [constant_of(value) for value in self.side_inputs]
         if any(side is None for side in sides):
             return None
-        run = Run(self, x, x, tuple(side for side in sides if side is not None))
-        return Run(self, x, run.rerun(x), run.sides)
+        run = SubgraphRun(self, x, x, tuple(side for side in sides if side is not None))
+        return SubgraphRun(self, x, run.rerun(x), run.sides)
 
 
 @dataclass(frozen=True)
-class Run:
+class SubgraphRun:
     """What passed through a region in one run of the model."""
 
-    region: Region
+    subgraph: Subgraph
     input: np.ndarray | None
     output: np.ndarray
     sides: tuple[np.ndarray, ...] = ()
@@ -85,14 +85,14 @@ class Run:
 
     def model(self) -> ir.Model:
         """The region's own nodes, for an input of this shape, with the side inputs as constants."""
-        region, whole = self.region, self.region.model
-        assert region.entry is not None and self.input is not None
-        given = [region.entry, *region.side_inputs]
-        reads = dict.fromkeys(value for node in region.nodes for value in _reads(node) if value not in given)
+        subgraph, whole = self.subgraph, self.subgraph.model
+        assert subgraph.entry is not None and self.input is not None
+        given = [subgraph.entry, *subgraph.side_inputs]
+        reads = dict.fromkeys(value for node in subgraph.nodes for value in _reads(node) if value not in given)
         constants = [node for value in reads if (node := value.producer()) and node.op_type == "Constant"]
         weights = [value for value in reads if value.is_initializer()]
         view = ir.GraphView(
-            given, [region.exit], nodes=[*constants, *region.nodes], initializers=weights, name="region"
+            given, [subgraph.exit], nodes=[*constants, *subgraph.nodes], initializers=weights, name="region"
         )
         graph = view.clone()
         entry, *sides = graph.inputs
@@ -109,54 +109,56 @@ class Run:
         return ir.Model(graph, ir_version=max(whole.ir_version, 4))
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self.model(), optimises=False)
+    def _session(self) -> OnnxRuntimeRunner:
+        return OnnxRuntimeRunner(self.model(), optimises=False)
 
 
-def find(model: ir.Model) -> list[Region]:
+def find(model: ir.Model) -> list[Subgraph]:
     """In the main graph, in its order. Metadata may say where a region begins; a lone node is found without it."""
     graph = model.graph
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
     order = {node: position for position, node in enumerate(graph)}
-    found: list[Region] = []
+    found: list[Subgraph] = []
     for node in graph:
-        hinted = values.get(node.metadata_props.get(ENTRY_KEY, ""))
-        region = _between(model, hinted, node, order) if hinted else None
-        if region is None and node.domain == "" and node.op_type in _RESIZES + _POOLINGS and node.inputs[0]:
-            region = _between(model, node.inputs[0], node, order)
-        if region is None and FOLDED_KEY in node.metadata_props and node.op_type == "Constant":
-            region = Region(model, node, None)
-        found += filter(None, [region])
-    inner = {node for region in found for node in region.nodes if node is not region.node}
-    return [region for region in found if region.node not in inner]
+        hinted = values.get(node.metadata_props.get(RESIZE_INPUT_KEY, ""))
+        subgraph = _between(model, hinted, node, order) if hinted else None
+        if subgraph is None and node.domain == "" and node.op_type in _RESIZES + _POOLINGS and node.inputs[0]:
+            subgraph = _between(model, node.inputs[0], node, order)
+        if subgraph is None and FOLDED_KEY in node.metadata_props and node.op_type == "Constant":
+            subgraph = Subgraph(model, node, None)
+        found += filter(None, [subgraph])
+    inner = {node for subgraph in found for node in subgraph.nodes if node is not subgraph.node}
+    return [subgraph for subgraph in found if subgraph.node not in inner]
 
 
-def in_branches(model: ir.Model, found: Sequence[Region]) -> list[str]:
+def in_branches(model: ir.Model, found: Sequence[Subgraph]) -> list[str]:
     """The resizes that `find` can't reach, less the branches of those that it has found."""
-    covered = {node for region in found for node in region.nodes}
+    covered = {node for subgraph in found for node in subgraph.nodes}
     bodies = [body for node in model.graph if node not in covered for body in _bodies(node)]
     nested = [node for body in bodies for node in body.all_nodes()]
-    return [label(node) for node in nested if node.op_type in _RESIZES or ENTRY_KEY in node.metadata_props]
+    return [label(node) for node in nested if node.op_type in _RESIZES or RESIZE_INPUT_KEY in node.metadata_props]
 
 
-class Exposed:
+class SubgraphObserver:
     """The model with these regions' ends as its outputs. That changes what gets fused, so it judges nothing."""
 
-    def __init__(self, model: ir.Model, regions: Sequence[Region]) -> None:
-        self.regions = regions
-        wanted = [value for region in regions for value in (region.entry, region.exit, *region.side_inputs) if value]
+    def __init__(self, model: ir.Model, subgraphs: Sequence[Subgraph]) -> None:
+        self.subgraphs = subgraphs
+        wanted = [
+            value for subgraph in subgraphs for value in (subgraph.entry, subgraph.exit, *subgraph.side_inputs) if value
+        ]
         self._read = exposing(model, wanted)
 
-    def run(self, feeds: Tensors) -> list[Run]:
+    def run(self, feeds: Tensors) -> list[SubgraphRun]:
         seen = self._read(feeds)
         return [
-            Run(
-                region,
-                seen[region.entry] if region.entry else None,
-                seen[region.exit],
-                tuple(map(seen.__getitem__, region.side_inputs)),
+            SubgraphRun(
+                subgraph,
+                seen[subgraph.entry] if subgraph.entry else None,
+                seen[subgraph.exit],
+                tuple(map(seen.__getitem__, subgraph.side_inputs)),
             )
-            for region in self.regions
+            for subgraph in self.subgraphs
         ]
 
 
@@ -165,13 +167,13 @@ def exposing(model: ir.Model, wanted: Sequence[ir.Value]) -> Callable[[Tensors],
     computed = {str(value.name): value for value in wanted if value.producer() and _stored(value) is None}
 
     @cache
-    def session() -> Session:
+    def session() -> OnnxRuntimeRunner:
         copy = model.clone()
         values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
         copy.graph.outputs.clear()
         copy.graph.outputs.extend(values[name] for name in computed)
         RemoveUnusedNodesPass()(copy)
-        return Session(copy, optimises=False)
+        return OnnxRuntimeRunner(copy, optimises=False)
 
     def read(feeds: Tensors) -> dict[ir.Value, np.ndarray]:
         known = feeds | (session().run(feeds) if computed else {})
@@ -214,7 +216,7 @@ def _reads(node: ir.Node) -> list[ir.Value]:
     return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
 
 
-def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: dict[ir.Node, int]) -> Region | None:
+def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: dict[ir.Node, int]) -> Subgraph | None:
     """The nodes on the paths from `entry` to `last`."""
     start = order.get(entry.producer(), -1)  # type: ignore[arg-type]
     ancestors, pending = set(), [last]
@@ -229,4 +231,4 @@ def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: dict[ir.Nod
             reached.update(node.outputs)
             nodes.append(node)
             sides += [value for value in _reads(node) if value not in reached and _stored(value) is None]
-    return Region(model, last, entry, tuple(nodes), tuple(dict.fromkeys(sides))) if last in nodes else None
+    return Subgraph(model, last, entry, tuple(nodes), tuple(dict.fromkeys(sides))) if last in nodes else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.schema import Call, Scale, Size, one_of, require_input
+from halfpixel.mappings.schema import Descriptor, Scale, Size, one_of, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Grid
 from halfpixel.resize.description import Axis, Resize
@@ -32,7 +32,7 @@ def _dim(value: Any) -> Dim:
 Length = Annotated[Dim, PlainValidator(_dim), PlainSerializer(lambda dim: dim.size or str(dim))]
 
 
-class InterpolateDescriptor(Call):
+class InterpolateDescriptor(Descriptor):
     framework = "baracuda"
 
     n: Length
@@ -65,7 +65,7 @@ class InterpolateDescriptor(Call):
         )
         return Resize(TensorSpec(dtype, (self.n, self.c, self.ih, self.iw)), axes)
 
-    def with_input(self, spec: TensorSpec) -> Call:
+    def with_input(self, spec: TensorSpec) -> Descriptor:
         require_input(spec, "baracuda", [4], [DType.named(self.element)])
         return self.model_copy(update=dict(zip(("n", "c", "ih", "iw"), spec.dims, strict=True)))
 

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ValidationError
 from halfpixel.errors import HalfpixelError, failing_as, suggest
 from halfpixel.limits import MAX_NESTING, MAX_TEXT
 from halfpixel.mappings import baracuda, jax, onnx, opencv, pillow, tensorflow, tensorrt, torch, tvm
-from halfpixel.mappings.schema import Call, spelling
+from halfpixel.mappings.schema import Descriptor, spelling
 from halfpixel.shapes.specs import TensorSpec
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
-CALLS: dict[str, type[Call]] = {
+SCHEMAS: dict[str, type[Descriptor]] = {
     call.framework: call
     for call in (
         torch.Interpolate,
@@ -37,29 +37,29 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def parse_descriptor(descriptor: Any, default_input: TensorSpec | None = None) -> Call:
-    if isinstance(descriptor, Call):
+def parse_descriptor(descriptor: Any, default_input: TensorSpec | None = None) -> Descriptor:
+    if isinstance(descriptor, Descriptor):
         return descriptor
     if isinstance(descriptor, str) and baracuda.is_debug_text(descriptor):
         descriptor = baracuda.read_debug_text(descriptor)
     elif isinstance(descriptor, str | Path):
         descriptor = read_document(Path(descriptor))
     fields = named_fields(descriptor, "a descriptor")
-    call = call_class(fields)
+    call = schema_for(fields)
     del fields["framework"]
     if default_input is not None and "input" in call.model_fields:
         fields.setdefault("input", default_input)
     return validate(call, fields, call.framework)
 
 
-def call_class(fields: Mapping[str, Any]) -> type[Call]:
+def schema_for(fields: Mapping[str, Any]) -> type[Descriptor]:
     if "framework" not in fields:
-        raise HalfpixelError(f"the descriptor needs a 'framework', one of {', '.join(CALLS)}")
+        raise HalfpixelError(f"the descriptor needs a 'framework', one of {', '.join(SCHEMAS)}")
     framework = fields["framework"]
-    names = {spelling(name): name for name in CALLS} | _ALIASES
+    names = {spelling(name): name for name in SCHEMAS} | _ALIASES
     if spelling(str(framework)) not in names:
-        raise HalfpixelError(f"unknown framework {framework!r:.80}; {suggest(framework, CALLS)}")
-    return CALLS[names[spelling(str(framework))]]
+        raise HalfpixelError(f"unknown framework {framework!r:.80}; {suggest(framework, SCHEMAS)}")
+    return SCHEMAS[names[spelling(str(framework))]]
 
 
 def read_document(path: Path) -> Any:

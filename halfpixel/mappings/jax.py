@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.schema import Call, Shape, Size, one_of, per_axis
+from halfpixel.mappings.schema import Descriptor, Shape, Size, one_of, per_axis
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Coordinates, Grid, Stepping
 from halfpixel.resize.description import Axis, Resize
@@ -31,7 +31,7 @@ METHOD = one_of(
 )  # fmt: skip
 
 
-class ImageResize(Call):
+class ImageResize(Descriptor):
     framework = "jax"
 
     input: Shape

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.releases import installed
-from halfpixel.mappings.schema import Call, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
+from halfpixel.mappings.schema import Descriptor, Number, Numbers, Scales, Shape, Sizes, one_of, per_axis, require_one
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import Floating
 from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, OnnxCorners, Stepping
@@ -103,7 +103,7 @@ class Settings:
         return Axis(index, size, coordinates, sampler)
 
 
-class Attributes(Call):
+class Attributes(Descriptor):
     """A node's attributes. Its inputs are in `ResizeNode`, or in a graph."""
 
     framework = "onnx"

@@ -9,11 +9,11 @@ from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_DIMENSION
-from halfpixel.mappings.schema import ImageCall, Number, Shape, everywhere, one_of, per_axis, require_input
+from halfpixel.mappings.schema import ImageDescriptor, Number, Shape, everywhere, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import EvenHalves, RoundOnce
 from halfpixel.resize.coordinates import Alignment, AreaFallback, Coordinates, Grid, Stepping
-from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
 from halfpixel.shapes.specs import DType
@@ -30,7 +30,7 @@ _EDGES = Grid(Alignment.ASYMMETRIC, Stepping.INVERTED, DType.F64)
 _COEFFICIENT_BITS = 11
 
 
-class ImageResize(ImageCall):
+class ImageResize(ImageDescriptor):
     framework = "opencv"
 
     input: Shape
@@ -55,12 +55,12 @@ class ImageResize(ImageCall):
         require_input(self.input, "OpenCV", (2, 3), (DType.U8, DType.F32, DType.F64))
         resize = self._filter(sizes)
         if self.input.dtype is DType.U8 and (halving := self._halving(sizes)):
-            resize = replace(resize, detours=(halving,))
+            resize = replace(resize, switches=(halving,))
         if not any(isinstance(size, ByScale) for size in sizes):
             return resize
         # An image whose size is unchanged is copied, whatever the factors.
-        copy = Detour(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ()))
-        return replace(resize, detours=(copy, *resize.detours))
+        copy = KernelSwitch(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ()))
+        return replace(resize, switches=(copy, *resize.switches))
 
     def _filter(self, sizes: Sequence[SizeRule]) -> Resize:
         is_uint8 = self.input.dtype is DType.U8
@@ -85,9 +85,9 @@ class ImageResize(ImageCall):
                 return replace(resize, arithmetic=RoundOnce(_COEFFICIENT_BITS)) if is_uint8 else resize
         shrinks = everywhere(lambda extent: _EDGES.step(extent) >= 1)
         area = self._along(sizes, _EDGES, Coverage(sliver=1e-3))
-        return replace(self._two_taps(sizes, AreaFallback(), None), detours=(Detour(shrinks, area),))
+        return replace(self._two_taps(sizes, AreaFallback(), None), switches=(KernelSwitch(shrinks, area),))
 
-    def _halving(self, sizes: Sequence[SizeRule]) -> Detour | None:
+    def _halving(self, sizes: Sequence[SizeRule]) -> KernelSwitch | None:
         """At exactly a half, linear switches to resizeAreaFast. Its vector code, for the usual channels, agrees."""
         channels = self.input.dims[2].size if self.input.rank == 3 else 1
         switches = self.interpolation == "INTER_LINEAR" or (
@@ -99,7 +99,7 @@ class ImageResize(ImageCall):
         means = self._along(sizes, _CENTRES, Filter(kernels.TRIANGLE, Edges.PIN))
         halves = EvenHalves.PARTIAL_CELLS if is_vectorised else EvenHalves.EVERYWHERE
         is_half = everywhere(lambda extent: _EDGES.step(extent) == 2)
-        return Detour(is_half, replace(means, arithmetic=RoundOnce(8, even_halves=halves)))
+        return KernelSwitch(is_half, replace(means, arithmetic=RoundOnce(8, even_halves=halves)))
 
     def _two_taps(self, sizes: Sequence[SizeRule], coordinates: Coordinates, precision: DType | None) -> Resize:
         """Columns beyond the border are pinned to it, while rows keep their weights and repeat it."""

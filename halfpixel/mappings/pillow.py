@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.releases import installed, release
 from halfpixel.mappings.schema import (
-    ImageCall,
+    ImageDescriptor,
     Number,
     Numbers,
     Shape,
@@ -23,7 +23,7 @@ from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Box, Coordinates, Grid
-from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Edges, Filter, Nearest
 from halfpixel.resize.sizes import Extent, SizeRule, ToSize
 from halfpixel.shapes.specs import DType
@@ -39,7 +39,7 @@ _KERNELS = {
 FILTERS = ("NEAREST", *_KERNELS)
 
 
-class ImageResize(ImageCall):
+class ImageResize(ImageDescriptor):
     framework = "pillow"
 
     input: Shape
@@ -75,10 +75,10 @@ class ImageResize(ImageCall):
             return resize
         # Each pass rounds and clips, so their order shows.
         resize = replace(resize, arithmetic=RoundEachPass(22), premultiplies=channels in (2, 4))
-        detours = [Detour(self._goes_vertically_first, replace(resize, axes=(height, width)))]
+        switches = [KernelSwitch(self._goes_vertically_first, replace(resize, axes=(height, width)))]
         if resize.premultiplies and self._covers_image():
-            detours.insert(0, Detour(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ())))
-        return replace(resize, detours=tuple(detours))
+            switches.insert(0, KernelSwitch(everywhere(lambda extent: extent.n == extent.o), Resize(self.input, ())))
+        return replace(resize, switches=tuple(switches))
 
     def _coordinates(self, index: int) -> Coordinates:
         is_nearest = self.resample == "NEAREST"

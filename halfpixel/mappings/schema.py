@@ -65,7 +65,7 @@ def one_of(*names: str, aliases: Mapping[str | int, str] | None = None) -> Befor
     return BeforeValidator(validate)
 
 
-class Call(BaseModel):
+class Descriptor(BaseModel):
     """One resize call, in its framework's own argument names and with its defaults."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
@@ -74,7 +74,7 @@ class Call(BaseModel):
     @abstractmethod
     def resize(self) -> Resize: ...
 
-    def with_input(self, spec: TensorSpec) -> Call:
+    def with_input(self, spec: TensorSpec) -> Descriptor:
         return self.model_copy(update={"input": spec})
 
     def arguments(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class Call(BaseModel):
         return f"{self.framework}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
 
 
-class ImageCall(Call):
+class ImageDescriptor(Descriptor):
     """A call on a height and a width, whose size can be given by other rules than its own arguments."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.schema import ImageCall, Shape, Sizes, one_of, per_axis, require_input
+from halfpixel.mappings.schema import ImageDescriptor, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.coordinates import Alignment, Coordinates, Crop, Grid, Stepping
 from halfpixel.resize.description import Axis, Resize
@@ -32,7 +32,7 @@ _NEAREST = {"nearest_neighbor": "nearest"}
 _BICUBIC_PHASES = 1024
 
 
-class _Image(ImageCall):
+class _Image(ImageDescriptor):
     input: Shape
     size: Sizes
     preserve_aspect_ratio: bool = False

@@ -11,7 +11,17 @@ from pydantic import BeforeValidator
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.onnx import Settings
-from halfpixel.mappings.schema import Call, Number, Scales, Shape, Sizes, one_of, per_axis, require_input, require_one
+from halfpixel.mappings.schema import (
+    Descriptor,
+    Number,
+    Scales,
+    Shape,
+    Sizes,
+    one_of,
+    per_axis,
+    require_input,
+    require_one,
+)
 from halfpixel.resize.coordinates import Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
@@ -37,7 +47,7 @@ def _enum(*names: str) -> BeforeValidator:
     return one_of(*names, aliases={**dict(enumerate(names)), **{f"k{name}": name for name in names}})
 
 
-class ResizeLayer(Call):
+class ResizeLayer(Descriptor):
     framework = "tensorrt"
 
     input: Shape
@@ -72,8 +82,8 @@ class ResizeLayer(Call):
 
     def _notes(self, resize: Resize) -> tuple[str, ...]:
         for axis in resize.axes:
-            reach = resize.reach(axis)
-            if self.scales and reach is not None and np.any(reach.n * self.scales[axis.index] != reach.o):
+            extents = resize.all_extents(axis)
+            if self.scales and extents is not None and np.any(extents.n * self.scales[axis.index] != extents.o):
                 return (
                     "the step is n/o, as TensorRT documents it; whether a layer uses the given scale is unconfirmed",
                 )

@@ -7,7 +7,7 @@ from typing import Annotated
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.schema import (
     FLOATS,
-    ImageCall,
+    ImageDescriptor,
     Scales,
     Shape,
     Sizes,
@@ -20,7 +20,7 @@ from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Grid, Stepping
-from halfpixel.resize.description import Axis, Detour, Resize
+from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Bins, Edges, Filter, Nearest, Sampler
 from halfpixel.resize.sizes import ByScale, Extent, SizeRule, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec
@@ -34,7 +34,7 @@ _ANTIALIAS_KERNELS = {"bilinear": kernels.TRIANGLE, "bicubic": kernels.cubic(-0.
 _SMALL_OUTPUT = 128
 
 
-class Interpolate(ImageCall):
+class Interpolate(ImageDescriptor):
     framework = "torch"
 
     input: Shape
@@ -141,7 +141,7 @@ def _nearest(
         return vectorised
     if input.rank != 4 or not (exact or precision is DType.F64 or _has_shortcut(generic)):
         return generic
-    return replace(generic, detours=(Detour(_is_small, vectorised),))
+    return replace(generic, switches=(KernelSwitch(_is_small, vectorised),))
 
 
 def _is_small(extents: Sequence[Extent]) -> Array:
@@ -150,8 +150,10 @@ def _is_small(extents: Sequence[Extent]) -> Array:
 
 def _has_shortcut(resize: Resize) -> bool:
     """Whether nearest_idx would drop a scale because the size comes out unchanged or doubled."""
-    reaches = [reach for reach in map(resize.reach, resize.axes) if reach is not None and reach.scale is not None]
-    return any(reach.scale != k and (reach.o == k * reach.n).any() for reach in reaches for k in (1, 2))
+    reaches = [
+        extents for extents in map(resize.all_extents, resize.axes) if extents is not None and extents.scale is not None
+    ]
+    return any(extents.scale != k and (extents.o == k * extents.n).any() for extents in reaches for k in (1, 2))
 
 
 def _without_scale(size: SizeRule) -> SizeRule:

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.onnx import ALIGNMENTS
-from halfpixel.mappings.schema import Call, Number, Numbers, Shape, Sizes, one_of, per_axis, require_input
+from halfpixel.mappings.schema import Descriptor, Number, Numbers, Shape, Sizes, one_of, per_axis, require_input
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import Floating
 from halfpixel.resize.coordinates import Coordinates, Crop, Grid
@@ -33,7 +33,7 @@ FIELDS = (
 )  # fmt: skip
 
 
-class ResizeAttrs(Call):
+class ResizeAttrs(Descriptor):
     framework = "tvm"
 
     input: Shape

@@ -16,8 +16,8 @@ from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.audit import audit
 from halfpixel.parity.checking import Check
-from halfpixel.parity.compare.outputs import Rules, Tolerance
-from halfpixel.parity.reference.live import Live, Reference
+from halfpixel.parity.compare.outputs import OutputRules, Tolerance
+from halfpixel.parity.reference.live import LiveReference, Reference
 from halfpixel.parity.reference.recording import Recording, is_recording
 from halfpixel.parity.report.results import Backend, Report, Status
 from halfpixel.runtimes.tensorrt import builder as building
@@ -48,7 +48,7 @@ def check(
     seed: int = 0,
 ) -> Report:
     """Run the real source and the saved artefact, decide each resize, and compare the outputs."""
-    rules = Rules(atol, rtol, [outputs] if isinstance(outputs, str) else outputs)
+    rules = OutputRules(atol, rtol, [outputs] if isinstance(outputs, str) else outputs)
     meant_for = None if target is None else Target.named(target)
     if require_gpu and products.gpu() is None:
         raise UnavailableError("a GPU is required, and the CUDA driver offers none; see: halfpixel doctor")
@@ -127,13 +127,15 @@ def _reference(
         return recording.for_check(only_given=only_given)
     first, *further = sets_of(examples) or [None]
     loaded = load(source, Request(first, shapes, hints=hints), preprocess)
-    return Live(loaded, [loaded.given(inputs) for inputs in further], only_given=only_given, seed=seed)
+    return LiveReference(loaded, [loaded.given(inputs) for inputs in further], only_given=only_given, seed=seed)
 
 
-def _audit(artefact: Artefact, builder: str | None, is_strict: bool) -> tuple[building.Options | None, list[Backend]]:
+def _audit(
+    artefact: Artefact, builder: str | None, is_strict: bool
+) -> tuple[building.BuildOptions | None, list[Backend]]:
     assert artefact.model is not None and artefact.path is not None
     try:
-        options = building.Options(artefact.product or products.choose(builder), plugins=artefact.plugins)
+        options = building.BuildOptions(artefact.product or products.choose(builder), plugins=artefact.plugins)
         return options, [audit(artefact.model, artefact.path, options, is_strict=is_strict)]
     except UnavailableError as error:
         if builder or is_strict:

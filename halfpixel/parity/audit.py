@@ -17,7 +17,7 @@ from halfpixel.runtimes.tensorrt import builder
 from halfpixel.sources.onnx.finding import find_sites
 
 
-def audit(model: ir.Model, path: Path, options: builder.Options, *, is_strict: bool) -> Backend:
+def audit(model: ir.Model, path: Path, options: builder.BuildOptions, *, is_strict: bool) -> Backend:
     """A misreading is silent, so it always fails. A refusal is loud, and fails only if `is_strict`."""
     parsed = builder.parse(model, path, options)
     doubtful = Status.FAILED if is_strict else Status.WARNING

@@ -14,13 +14,13 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import onnx_files
-from halfpixel.graph.subgraphs import Run
+from halfpixel.graph.subgraphs import SubgraphRun
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.report.results import Backend
 from halfpixel.parity.resizes.probing import Function
-from halfpixel.runtimes.onnxruntime import CUDA, NoKernelError, Session, onnxruntime
+from halfpixel.runtimes.onnxruntime import CUDA, NoKernelError, OnnxRuntimeRunner, onnxruntime
 from halfpixel.runtimes.tensorrt import builder, products
-from halfpixel.runtimes.tensorrt.engines import Engine
+from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType
 
@@ -34,7 +34,7 @@ class Runner:
     outputs: Sequence[str] = ()
     run: Callable[[Tensors], Tensors] | None = None
     # Runs one of the graph's resizes alone.
-    isolate: Callable[[Run], Function] | None = None
+    isolate: Callable[[SubgraphRun], Function] | None = None
     takes: Callable[[Tensors], bool] = field(default=lambda inputs: True)
 
 
@@ -46,18 +46,18 @@ def on_cpu(artefact: Artefact) -> Runner:
         return _absent("ONNX Runtime", error)
     try:
         try:
-            session = Session(artefact.model, artefact.path)
+            session = OnnxRuntimeRunner(artefact.model, artefact.path)
         except NoKernelError:
             if artefact.precision is not DType.BF16:
                 raise
-            name, session = f"{name} (bfloat16 emulated)", Session(artefact.inlined)
+            name, session = f"{name} (bfloat16 emulated)", OnnxRuntimeRunner(artefact.inlined)
     except NoKernelError as error:
         return replace(_absent(name, error), isolate=lambda run: run.rerun)
     return Runner(Backend(name=name), session.inputs, session.outputs, session.run, lambda run: run.rerun)
 
 
 def on_gpu(
-    artefact: Artefact, declaration: Declaration, options: builder.Options | None, cleanup: ExitStack
+    artefact: Artefact, declaration: Declaration, options: builder.BuildOptions | None, cleanup: ExitStack
 ) -> Iterator[Runner]:
     """For an ONNX file: ONNX Runtime's CUDA provider, and an engine that is built for the check."""
     assert artefact.model is not None and artefact.path is not None
@@ -69,7 +69,7 @@ def on_gpu(
     try:
         if CUDA not in onnxruntime().get_available_providers():
             raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
-        session = Session(artefact.model, artefact.path, provider=CUDA)
+        session = OnnxRuntimeRunner(artefact.model, artefact.path, provider=CUDA)
         yield Runner(Backend(name="ONNX Runtime CUDA"), session.inputs, session.outputs, session.run)
     except UnavailableError as error:
         yield _absent("ONNX Runtime CUDA", error)
@@ -84,29 +84,29 @@ def on_gpu(
             yield engine(replace(artefact, engine=path, product=options.product, plugins=options.plugins))[0]
 
 
-def engine(artefact: Artefact, builder_name: str | None = None) -> tuple[Runner, Engine | None]:
+def engine(artefact: Artefact, builder_name: str | None = None) -> tuple[Runner, EngineRunner | None]:
     assert artefact.engine is not None
     try:
         if products.gpu() is None:
             raise UnavailableError("no GPU")
         product = artefact.product or products.choose(builder_name)
-        loaded = Engine(artefact.engine, product, artefact.plugins)
+        loaded = EngineRunner(artefact.engine, product, artefact.plugins)
     except UnavailableError as error:
         return _absent("TensorRT engine", error), None
-    isolate = partial(_as_engine, builder.Options(product))
+    isolate = partial(_as_engine, builder.BuildOptions(product))
     report = Backend(name=f"{loaded.product} engine on {products.gpu()}")
     return Runner(
         report, loaded.inputs, loaded.outputs, loaded.run, isolate, lambda x: loaded.profile_for(x) is not None
     ), loaded
 
 
-def _as_engine(options: builder.Options, run: Run) -> Function:
+def _as_engine(options: builder.BuildOptions, run: SubgraphRun) -> Function:
     model = run.model()
     (output,) = model.graph.outputs
     output.dtype, output.shape = ir.DataType.from_numpy(run.output.dtype), ir.Shape(run.output.shape)
     with onnx_files.on_disk(model) as path:
         builder.build(model, path, options, path.with_suffix(".engine"))
-        loaded = Engine(path.with_suffix(".engine"), options.product)
+        loaded = EngineRunner(path.with_suffix(".engine"), options.product)
 
     def function(x: np.ndarray) -> np.ndarray:
         assert run.input is not None

@@ -13,12 +13,12 @@ from halfpixel.graph.values import label
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.backends import Runner
 from halfpixel.parity.compare import layers, outputs, overflow, ties
-from halfpixel.parity.reference.live import Live, Probed, Reference, Trial
+from halfpixel.parity.reference.live import LiveReference, ProbedCall, Reference, Trial
 from halfpixel.parity.report.results import Finding, OutputResult, Report, ResizeResult, Status
 from halfpixel.parity.resizes import pairing
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.onnx.model import OnnxModel
+from halfpixel.sources.onnx.model import OnnxSource
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Check:
     reference: Reference
     artefact: Artefact
     runners: Sequence[Runner]
-    rules: outputs.Rules
+    rules: outputs.OutputRules
     precision: DType
     # The back end that the graph is looked into with.
     cpu: Runner | None
@@ -136,20 +136,20 @@ class Check:
 
     def _decide_alone(self, runner: Runner) -> None:
         """A file with plugin nodes runs nowhere here, but its resizes do. They pair up by name."""
-        source = self.reference.source if isinstance(self.reference, Live) else None
-        if not isinstance(source, OnnxModel) or self.artefact.inlined is None:
+        source = self.reference.source if isinstance(self.reference, LiveReference) else None
+        if not isinstance(source, OnnxSource) or self.artefact.inlined is None:
             return
-        by_name = {region.name: region for region in subgraphs.find(self.artefact.inlined)}
-        sightings = {seen.place.path: seen for seen in source.run_resizes_alone()}
+        by_name = {subgraph.name: subgraph for subgraph in subgraphs.find(self.artefact.inlined)}
+        sightings = {seen.location.path: seen for seen in source.run_resizes_alone()}
         runner.report.resizes += [
             ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
-            for name, region in by_name.items()
-            if name not in sightings and not region.is_pooling
+            for name, subgraph in by_name.items()
+            if name not in sightings and not subgraph.is_pooling
         ]
         for seen in sightings.values():
-            region = by_name.get(seen.place.path)
-            if region and region.entry and (run := region.run_alone(seen.input)):
-                self._decide([pairing.Pair(Probed.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
+            subgraph = by_name.get(seen.location.path)
+            if subgraph and subgraph.entry and (run := subgraph.run_alone(seen.input)):
+                self._decide([pairing.Pair(ProbedCall.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
 
     def _trace(self, report: Report) -> None:
         if self._failing is None or self.artefact.inlined is None or self.cpu is None:
@@ -163,20 +163,20 @@ class Check:
         except HalfpixelError:
             return
         if found:
-            node, place = found
+            node, location = found
             report.culprit = label(node)
-            near = f", near {place} in the source" if str(place) else ""
+            near = f", near {location} in the source" if str(location) else ""
             report.cause = f"the first node that differs is {node.op_type} '{report.culprit}'{near}; {report.cause}"
 
     @cached_property
-    def _exposed(self) -> subgraphs.Exposed:
+    def _exposed(self) -> subgraphs.SubgraphObserver:
         assert self.artefact.inlined is not None
-        return subgraphs.Exposed(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
+        return subgraphs.SubgraphObserver(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
 
     @cached_property
     def _in_branches(self) -> list[ResizeResult]:
         assert self.artefact.inlined is not None
-        names = subgraphs.in_branches(self.artefact.inlined, self._exposed.regions)
+        names = subgraphs.in_branches(self.artefact.inlined, self._exposed.subgraphs)
         return [ResizeResult(status=Status.UNPAIRED, node=name, cause="it is in a branch or a loop") for name in names]
 
     @cached_property

@@ -59,7 +59,7 @@ Condition = Callable[[Sequence[Extent]], Array]
 
 
 @dataclass(frozen=True)
-class Detour:
+class KernelSwitch:
     """Another kernel, which the framework switches to at some sizes."""
 
     # Given the extents of the main resize's axes, in their order.
@@ -76,7 +76,7 @@ class Resize:
     output_dtype: DType | None = None
     # The last channel is alpha, and the colours are multiplied by it while they are filtered.
     premultiplies: bool = False
-    detours: tuple[Detour, ...] = ()  # The first that applies is taken.
+    switches: tuple[KernelSwitch, ...] = ()  # The first that applies is taken.
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -88,11 +88,13 @@ class Resize:
         for axis in self.axes:
             if isinstance(axis.size, ByScale) and not axis.operands:
                 self._limit(axis, self.input.dims[axis.index].smallest * axis.size.factor)  # type: ignore[operator]
-            reach = self.reach(axis)
-            if reach is not None and self.input.dims[axis.index].largest is not None:
-                self._limit(axis, np.max(reach.o))
-                if np.min(reach.o) < 1:
-                    raise HalfpixelError(f"axis {axis.index} would go from {np.min(reach.n)} pixels to a size of zero")
+            extents = self.all_extents(axis)
+            if extents is not None and self.input.dims[axis.index].largest is not None:
+                self._limit(axis, np.max(extents.o))
+                if np.min(extents.o) < 1:
+                    raise HalfpixelError(
+                        f"axis {axis.index} would go from {np.min(extents.n)} pixels to a size of zero"
+                    )
 
     @staticmethod
     def _limit(axis: Axis, length: float) -> None:
@@ -121,7 +123,7 @@ class Resize:
     def only_copies(self) -> bool:
         return all(isinstance(axis.sampler, Nearest) for axis in self.axes)
 
-    def reach(self, axis: Axis) -> Extent | None:
+    def all_extents(self, axis: Axis) -> Extent | None:
         """Every `(n, o)` that the axis can meet, as two vectors. None where they hang on more than `n`."""
         if axis.operands or any(self.input.dims[other].size is None for other in self._others(axis)):
             return None
@@ -134,8 +136,10 @@ class Resize:
         return Extent(extent.n, np.broadcast_to(extent.o, extent.n.shape), scale)
 
     def known_extent(self, axis: Axis) -> Extent | None:
-        reach = self.reach(axis)
-        return Extent(reach.n[0], reach.o[0], reach.scale) if reach is not None and len(reach.n) == 1 else None
+        extents = self.all_extents(axis)
+        return (
+            Extent(extents.n[0], extents.o[0], extents.scale) if extents is not None and len(extents.n) == 1 else None
+        )
 
     def outcomes(self, condition: Condition) -> set[bool]:
         """The values that a condition takes over all the shapes of the input."""
@@ -153,20 +157,20 @@ class Resize:
 
     def settled(self) -> Resize:
         """Without the detours that no shape takes, or the detour that every shape takes."""
-        detours: list[Detour] = []
-        for detour in self.detours:
-            outcomes = self.outcomes(detour.applies)
-            if outcomes == {True} and not detours:
-                return detour.resize.settled()
+        switches: list[KernelSwitch] = []
+        for switch in self.switches:
+            outcomes = self.outcomes(switch.applies)
+            if outcomes == {True} and not switches:
+                return switch.resize.settled()
             if True in outcomes:
-                detours.append(replace(detour, resize=detour.resize.settled()))
-        return replace(self, detours=tuple(detours)) if self.detours else self
+                switches.append(replace(switch, resize=switch.resize.settled()))
+        return replace(self, switches=tuple(switches)) if self.switches else self
 
     def at(self, shape: Sequence[int]) -> Resize:
         """The resize of an input of this very shape."""
         spec = TensorSpec.fixed(self.input.dtype, shape)
-        detours = tuple(replace(detour, resize=detour.resize.at(shape)) for detour in self.detours)
-        return replace(self, input=spec, detours=detours).settled()
+        switches = tuple(replace(switch, resize=switch.resize.at(shape)) for switch in self.switches)
+        return replace(self, input=spec, switches=switches).settled()
 
     def tables(self) -> dict[int, Table]:
         """The tables of the axes whose sizes are known."""
@@ -203,8 +207,8 @@ class Resize:
         involved = [axis.index, *self._others(axis)]
         if axis.operands or any(self.input.dims[index].largest is None for index in involved):
             return UNKNOWN
-        if (reach := self.reach(axis)) is not None:
-            return Dim.spanning(reach.o)
+        if (extents := self.all_extents(axis)) is not None:
+            return Dim.spanning(extents.o)
         # A size that keeps the aspect is monotonic in each length, so its extremes lie at their ends.
         shape: list[Array] = [np.int64(dim.smallest) for dim in self.input.dims]
         ends = np.ix_(*([self.input.dims[index].smallest, self.input.dims[index].largest or 0] for index in involved))

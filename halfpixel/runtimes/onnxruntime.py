@@ -28,7 +28,7 @@ def onnxruntime() -> Any:
     return require("onnxruntime", "halfpixel[cpu]", purpose="running ONNX")
 
 
-class Session:
+class OnnxRuntimeRunner:
     """`path` is the model's own file, where it has one: that is then what runs."""
 
     def __init__(

@@ -14,11 +14,11 @@ from halfpixel.errors import HalfpixelError, require
 from halfpixel.graph import onnx_files
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
-from halfpixel.mappings.schema import Call
+from halfpixel.mappings.schema import Descriptor
 from halfpixel.sources import user_code
-from halfpixel.sources.descriptor.model import Descriptor
+from halfpixel.sources.descriptor.model import DescriptorSource
 from halfpixel.sources.interface import Request
-from halfpixel.sources.onnx.model import OnnxModel
+from halfpixel.sources.onnx.model import OnnxSource
 from halfpixel.sources.source import Source
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".torchscript", ".ts", ".jit")
@@ -30,11 +30,11 @@ def load(source: Any, request: Request, preprocess: Any = None) -> Source:
     if isinstance(source, Source):
         return source
     if preprocess is not None:
-        from halfpixel.sources.preprocessing.model import Preprocessed
+        from halfpixel.sources.preprocessing.model import PreprocessedSource
 
-        return Preprocessed(source, request, preprocess, load)
+        return PreprocessedSource(source, request, preprocess, load)
     if isinstance(source, str) and baracuda.is_debug_text(source):
-        return Descriptor(source, request)
+        return DescriptorSource(source, request)
     if isinstance(source, str | os.PathLike):
         return _from_text(os.fspath(source), request)
     return _from_object(source, request, type(source).__name__)
@@ -56,7 +56,7 @@ def _from_text(text: str, request: Request) -> Source:
         return _tensorflow().load_saved_model(path, request)  # type: ignore[no-any-return]
     files.require_content(path)
     if suffix == ".onnx":
-        return OnnxModel(onnx_files.load(path), request, text, path)
+        return OnnxSource(onnx_files.load(path), request, text, path)
     if suffix == ".pt2":
         require("torch", "halfpixel[torch]", purpose="a .pt2 file")
         from halfpixel.sources.torch import program
@@ -82,16 +82,16 @@ def _from_text(text: str, request: Request) -> Source:
         if suffix == ".json":
             raise
         raise HalfpixelError(f"{error}. If it is no descriptor, its name must end in .onnx, .pt2 or .keras") from error
-    return Descriptor(document, request)
+    return DescriptorSource(document, request)
 
 
 def _from_object(source: Any, request: Request, label: str) -> Source:
     if isinstance(source, Mapping) and source and all(hasattr(value, "detach") for value in source.values()):
         raise HalfpixelError(f"this is a state dict, which holds weights and no model; {_WRAP_IT}")
-    if isinstance(source, Mapping | Call):
-        return Descriptor(source, request)
+    if isinstance(source, Mapping | Descriptor):
+        return DescriptorSource(source, request)
     if isinstance(source, onnx.ModelProto):
-        return OnnxModel(onnx_files.from_proto(source), request, source.graph.name or label)
+        return OnnxSource(onnx_files.from_proto(source), request, source.graph.name or label)
     match user_code.framework_of(source):
         case "torch":
             from halfpixel.sources.torch import model
@@ -100,11 +100,11 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
         case "keras" | "tensorflow":
             return _tensorflow().load(source, request, label)  # type: ignore[no-any-return]
         case "tvm":
-            return _relax().RelaxModule(source, request, label)  # type: ignore[no-any-return]
+            return _relax().RelaxSource(source, request, label)  # type: ignore[no-any-return]
     if callable(source) and not isinstance(source, type) and "jax" in sys.modules:
-        from halfpixel.sources.jax.model import JaxFunction
+        from halfpixel.sources.jax.model import JaxSource
 
-        return JaxFunction(source, request, label)
+        return JaxSource(source, request, label)
     raise HalfpixelError(
         f"{label} is not a source: give a descriptor, a torch.nn.Module, an ExportedProgram, a ModelProto, "
         "a Keras model, a tf.function, a JAX function, a Relax module, or a path to one"

@@ -11,16 +11,16 @@ import numpy as np
 
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.markers import Export, Place
+from halfpixel.graph.markers import Export, Location
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.sources.interface import Request, named_examples, renamed
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ObservedCall:
     """A resize that the source really ran."""
 
-    place: Place
+    location: Location
     call: str
     input: np.ndarray
     output: np.ndarray
@@ -31,11 +31,11 @@ class Sighting:
 
 
 @dataclass
-class Watcher:
+class Observer:
     """Is told what a source computes on its way. Either part may be left out."""
 
-    resize: Callable[[Sighting], None] | None = None
-    tensor: Callable[[Place, np.ndarray], None] | None = None
+    resize: Callable[[ObservedCall], None] | None = None
+    tensor: Callable[[Location, np.ndarray], None] | None = None
 
 
 class Source(ABC):
@@ -76,7 +76,7 @@ class Source(ABC):
         return self.export(opset, target)
 
     @abstractmethod
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         """The real thing. Raises `UnavailableError` where its framework is missing."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from halfpixel.convert.emitting import bands
 from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.emitting.native import native_resize
-from halfpixel.convert.emitting.tables import supplied
+from halfpixel.convert.emitting.tables import table_for
 from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
@@ -36,12 +36,12 @@ def emit(plan: Plan, x: Tensor, operands: Sequence[Array] = ()) -> Tensor:
 def _by_size(plan: Plan, image: Image, lengths: Lengths) -> Array:
     resize = plan.resize
     extents = {axis.index: resize.known_extent(axis) or axis.extent(lengths) for axis in resize.axes}
-    if not plan.detours:
+    if not plan.switches:
         return _passes(plan, image, extents)
-    rest = replace(plan, resize=replace(resize, detours=resize.detours[1:]), detours=plan.detours[1:])
-    branches = [partial(_by_size, branch, image, lengths) for branch in (plan.detours[0], rest)]
+    rest = replace(plan, resize=replace(resize, switches=resize.switches[1:]), switches=plan.switches[1:])
+    branches = [partial(_by_size, branch, image, lengths) for branch in (plan.switches[0], rest)]
     dtype = image.tensor.dtype
-    applies = resize.detours[0].applies(list(extents.values()))
+    applies = resize.switches[0].applies(list(extents.values()))
     return image.tensor.builder.choose(
         applies, lambda: branches[0]().astype(dtype), lambda: branches[1]().astype(dtype)
     )
@@ -99,7 +99,7 @@ def _step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last
 
 def _take(resize: Resize, take: Take, image: Image, extent: Extent) -> Image:
     builder, index = image.tensor.builder, take.axis.index
-    indices = supplied(resize, take.axis, extent, take.supply)[0].indices
+    indices = table_for(resize, take.axis, extent, take.table_source)[0].indices
     flat = cast(indices.ravel() if is_known(indices) else builder.op("Reshape", indices, [-1]), np.int32)
     image = image.turned(index) if take.rotates else image
     x, axis = (image.tensor, index) if image.is_upright else (image.rows(index), 1)
@@ -108,7 +108,7 @@ def _take(resize: Resize, take: Take, image: Image, extent: Extent) -> Image:
 
 def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: bool) -> Image:
     index, arithmetic = band.axis.index, resize.arithmetic
-    table, unit = supplied(resize, band.axis, extent, band.supply)
+    table, unit = table_for(resize, band.axis, extent, band.table_source)
     image = image.turned(index) if band.rotates else image
     rows = image.rows(index)
     if isinstance(arithmetic, RoundOnce) and arithmetic.drops_bits and is_last:

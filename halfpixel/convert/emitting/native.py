@@ -27,7 +27,7 @@ def native_resize(image: Image, step: Native, sizes: dict[int, Array]) -> Tensor
     if added:
         x = builder.along("Unsqueeze", x, range(added))
     if order != list(range(rank)) and step.settings.mode == "cubic" and rank + added == 4:
-        x = pinned(x)
+        x = transpose_barrier(x)
     nothing = None if builder.opset >= _OPTIONAL_INPUTS_OPSET else np.zeros(0, np.float32)
     if step.scales:
         scales = {axis.index: scale for axis, scale in zip(step.axes, step.scales, strict=True)}
@@ -42,7 +42,7 @@ def native_resize(image: Image, step: Native, sizes: dict[int, Array]) -> Tensor
     return x if order == list(range(rank)) else builder.op("Transpose", x, perm=np.argsort(order).tolist())
 
 
-def pinned(x: Tensor) -> Tensor:
+def transpose_barrier(x: Tensor) -> Tensor:
     """ONNX Runtime would move a transpose past a cubic Resize, and then lack the kernel. It stops at a Flatten."""
     builder = x.builder
     return builder.op("Reshape", builder.op("Flatten", x), builder.op("Shape", x, dtype=np.int64))

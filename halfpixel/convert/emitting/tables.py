@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from halfpixel.convert.planning.plan import Supply
+from halfpixel.convert.planning.plan import TableSource
 from halfpixel.convert.planning.table_sources import shares_one_table
 from halfpixel.resize import rational
 from halfpixel.resize.arithmetic import Floating, RoundEachPass
@@ -15,11 +15,11 @@ from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table
 
 
-def supplied(resize: Resize, axis: Axis, extent: Extent, supply: Supply) -> tuple[Table, Array]:
+def table_for(resize: Resize, axis: Axis, extent: Extent, table_source: TableSource) -> tuple[Table, Array]:
     """The table with its weights ready to multiply, and the weight that stands for one."""
-    if supply is Supply.STORED:
+    if table_source is TableSource.STORED:
         return _stored(resize, axis, extent)
-    if supply is Supply.RATIONAL:
+    if table_source is TableSource.RATIONAL:
         assert isinstance(axis.sampler, Filter) and isinstance(resize.arithmetic, RoundEachPass)
         return rational.antialias_table(axis.sampler.kernel, extent, resize.arithmetic)
     return _evaluated(resize, axis, extent)
@@ -35,19 +35,19 @@ def _evaluated(resize: Resize, axis: Axis, extent: Extent) -> tuple[Table, Array
 
 def _stored(resize: Resize, axis: Axis, extent: Extent) -> tuple[Table, Array]:
     """The tables of all sizes lie end to end in one constant, and the graph cuts out its own."""
-    reach = resize.reach(axis)
-    assert reach is not None
+    extents = resize.all_extents(axis)
+    assert extents is not None
     if shares_one_table(axis):
-        longest = axis.table(Extent(reach.n[-1], reach.o[-1], reach.scale))
+        longest = axis.table(Extent(extents.n[-1], extents.o[-1], extents.scale))
         indices = cast(arange(extent.o).look_up(longest.indices.astype(np.int32)), np.int64)
         return Table(np.minimum(indices, extent.n - 1), 1), 1
 
-    made = [_evaluated(resize, axis, Extent(n, o, reach.scale)) for n, o in zip(reach.n, reach.o, strict=True)]
+    made = [_evaluated(resize, axis, Extent(n, o, extents.scale)) for n, o in zip(extents.n, extents.o, strict=True)]
     tables, units = zip(*made, strict=True)
-    slots = np.searchsorted(reach.n, np.arange(reach.n[0], reach.n[-1] + 1))
+    slots = np.searchsorted(extents.n, np.arange(extents.n[0], extents.n[-1] + 1))
 
     def for_this_size(values: Array) -> Array:
-        return (extent.n - reach.n[0]).look_up(np.asarray(values)[slots])
+        return (extent.n - extents.n[0]).look_up(np.asarray(values)[slots])
 
     start = for_this_size(np.cumsum([0, *(table.indices.size for table in tables)]))
     # The width that is read rises with the size, as TensorRT's profiles need. Surplus taps weigh nothing.

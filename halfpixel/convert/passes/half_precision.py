@@ -151,8 +151,8 @@ def _narrowable(node: ir.Node, export: Export, half: ir.DataType) -> tuple[list[
 
 
 def _retyped(resize: Resize, dtype: DType) -> Resize:
-    detours = tuple(replace(detour, resize=_retyped(detour.resize, dtype)) for detour in resize.detours)
-    return replace(resize, input=replace(resize.input, dtype=dtype), output_dtype=None, detours=detours)
+    switches = tuple(replace(switch, resize=_retyped(switch.resize, dtype)) for switch in resize.switches)
+    return replace(resize, input=replace(resize.input, dtype=dtype), output_dtype=None, switches=switches)
 
 
 class _Casts:

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.emitting.forms import emit
-from halfpixel.convert.emitting.native import pinned
+from halfpixel.convert.emitting.native import transpose_barrier
 from halfpixel.convert.planning.plan import Plan, Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import located
 from halfpixel.graph import markers
-from halfpixel.graph.builder import Builder, Tensor
-from halfpixel.graph.markers import Export, Site
+from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.markers import Export, MarkedResize
 from halfpixel.graph.values import constant_of, label, names_in
 
 # A folded resize is stored in the file, so one that grows a constant past this is computed instead.
@@ -35,19 +35,21 @@ def lower(export: Export, target: Target) -> list[Decision]:
     for node, site in export.sites.items():
         if site.kept_because:
             continue
-        builder = Builder(node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken)
+        builder = NodeBuilder(
+            node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken
+        )
         if (constant := _foldable(export, node, site)) is not None:
             result, hints = builder.constant(site.resize.apply(constant)), {markers.FOLDED_KEY: "1"}
         else:
-            with located(str(site.place) or label(node)):
+            with located(str(site.location) or label(node)):
                 result = _written(builder, export, node, site, target)
-            hints = {markers.ENTRY_KEY: str(node.inputs[0] and node.inputs[0].name)}
+            hints = {markers.RESIZE_INPUT_KEY: str(node.inputs[0] and node.inputs[0].name)}
         _replace(node, builder, result, hints)
     model.opset_imports.pop(markers.MARKER_DOMAIN, None)
     return decisions
 
 
-def _written(builder: Builder, export: Export, node: ir.Node, site: Site, target: Target) -> Tensor:
+def _written(builder: NodeBuilder, export: Export, node: ir.Node, site: MarkedResize, target: Target) -> Tensor:
     x, *others = (value for value in node.inputs if value is not None)
     image = builder.tensor(x, None if x.dtype else site.resize.input.dtype.numpy)
     if site.per_box:
@@ -56,7 +58,7 @@ def _written(builder: Builder, export: Export, node: ir.Node, site: Site, target
     chosen = _plan(export, site, target)
     is_cubic = chosen.native is not None and chosen.native.settings.mode == "cubic"
     if is_cubic and site.resize.input.rank == 4 and _follows_transpose(x):
-        image = pinned(image)
+        image = transpose_barrier(image)
     return emit(chosen, image, _operands(builder, node, site))
 
 
@@ -67,15 +69,15 @@ def _follows_transpose(value: ir.Value | None, depth: int = 0) -> bool:
     return node.op_type == "Transpose" or any(_follows_transpose(given, depth + 1) for given in node.inputs)
 
 
-def _plan(export: Export, site: Site, target: Target) -> Plan:
-    with located(str(site.place) or site.call):
+def _plan(export: Export, site: MarkedResize, target: Target) -> Plan:
+    with located(str(site.location) or site.call):
         return plan(site.resize, target, export.model.opset_imports[""])
 
 
-def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Decision:
+def _decision(export: Export, node: ir.Node, site: MarkedResize, target: Target) -> Decision:
     resize, reason = site.resize, site.kept_because or ""
     decision = Decision(
-        label(node), site.place, site.call, "kept", reason, resize, resize.notes, descriptor=site.descriptor
+        label(node), site.location, site.call, "kept", reason, resize, resize.notes, descriptor=site.descriptor
     )
     if site.kept_because:
         return decision
@@ -90,7 +92,7 @@ def _decision(export: Export, node: ir.Node, site: Site, target: Target) -> Deci
     )
 
 
-def _foldable(export: Export, node: ir.Node, site: Site) -> np.ndarray | None:
+def _foldable(export: Export, node: ir.Node, site: MarkedResize) -> np.ndarray | None:
     resize = site.resize
     if export.is_repair or site.operands or site.per_box or not (resize.input.dtype.is_float and resize.input.is_fixed):
         return None
@@ -98,17 +100,19 @@ def _foldable(export: Export, node: ir.Node, site: Site) -> np.ndarray | None:
     return constant_of(node.inputs[0]) if sizes[1] <= max(sizes[0], _MOST_FOLDED) else None
 
 
-def _operands(builder: Builder, node: ir.Node, site: Site) -> list[Tensor]:
+def _operands(builder: NodeBuilder, node: ir.Node, site: MarkedResize) -> list[Tensor]:
     operands = []
-    for socket in site.operands:
-        value = node.inputs[socket.position]
+    for operand_input in site.operands:
+        value = node.inputs[operand_input.position]
         assert value is not None
-        tensor = builder.tensor(value, socket.dtype.numpy)
-        operands.append(tensor if socket.element is None else builder.op("Gather", tensor, np.int64(socket.element)))
+        tensor = builder.tensor(value, operand_input.dtype.numpy)
+        operands.append(
+            tensor if operand_input.element is None else builder.op("Gather", tensor, np.int64(operand_input.element))
+        )
     return operands
 
 
-def _replace(node: ir.Node, builder: Builder, result: Tensor, hints: dict[str, str]) -> None:
+def _replace(node: ir.Node, builder: NodeBuilder, result: Tensor, hints: dict[str, str]) -> None:
     """The last new node takes over the old one's name, output and metadata."""
     assert node.graph is not None
     old = node.outputs[0]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from halfpixel.graph import markers
-from halfpixel.graph.builder import Builder, Tensor
-from halfpixel.graph.markers import Export, Place, Site
+from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.markers import Export, Location, MarkedResize
 from halfpixel.graph.values import names_in, real_inputs, typed_value
 from halfpixel.resize.arrays import Array
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
@@ -14,12 +14,15 @@ def prepend(export: Export, pipeline: Pipeline) -> None:
     graph = export.model.graph
     old = real_inputs(graph)[0]
     raw = typed_value(str(old.name), pipeline.raw)
-    builder = Builder("preprocess", export.model.opset_imports[""], taken=names_in(graph.all_nodes()))
+    builder = NodeBuilder("preprocess", export.model.opset_imports[""], taken=names_in(graph.all_nodes()))
     x = _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout)
     if pipeline.resize is not None:
         node = markers.marker([x.value], "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
         builder.nodes.append(node)
-        export.sites = {node: Site(pipeline.resize, pipeline.describe_resize(), Place("preprocess")), **export.sites}
+        export.sites = {
+            node: MarkedResize(pipeline.resize, pipeline.describe_resize(), Location("preprocess")),
+            **export.sites,
+        }
         x = builder.tensor(node.outputs[0])
     x = _normalised(_framed(x.astype(np.float32), pipeline), pipeline)
     x = builder.node("Identity", [x.astype(builder.tensor(old).dtype).value], builder.tensor(old).dtype)

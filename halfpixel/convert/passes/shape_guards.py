@@ -6,9 +6,9 @@ from halfpixel import progress
 from halfpixel.convert.passes.lower_markers import lower
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.markers import Doubt, Export
+from halfpixel.graph.markers import Export, ShapeGuard
 from halfpixel.resize.allowances import default_tolerance, most_flipped
-from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.source import Source
@@ -23,7 +23,7 @@ def settle(export: Export, source: Source) -> None:
     trial = export.copy()
     lower(trial, Target.ONNXRUNTIME)
     try:
-        session = Session(trial.model)
+        session = OnnxRuntimeRunner(trial.model)
     except UnavailableError as error:
         raise UnavailableError(
             f"{export.doubts[0].line} branches on a size, so the graph must be tried: {error}"
@@ -44,7 +44,7 @@ def settle(export: Export, source: Source) -> None:
             raise frozen(doubt, f", and the graph is wrong at {shapes}")
 
 
-def frozen(doubt: Doubt, detail: str = "") -> HalfpixelError:
+def frozen(doubt: ShapeGuard, detail: str = "") -> HalfpixelError:
     return HalfpixelError(
         f"{doubt.line}: the model's code freezes a size here: the export holds only while {doubt.condition}{detail}. "
         "Keep the size symbolic (no int(), float() or branch on it), or declare only sizes for which that is true"

@@ -36,7 +36,7 @@ _MOST_AXES_REORDERED = 3
 
 
 @dataclass(frozen=True)
-class Typical:
+class TypicalSize:
     """A resize at one typical size."""
 
     shape: tuple[int, ...]
@@ -46,7 +46,7 @@ class Typical:
     fixed_outputs: frozenset[int]
 
 
-def arrange(steps: Sequence[Step], typical: Typical, target: Target, *, keeps_order: bool) -> tuple[Step, ...]:
+def arrange(steps: Sequence[Step], typical: TypicalSize, target: Target, *, keeps_order: bool) -> tuple[Step, ...]:
     return chunked(
         min(layouts(steps, target, keeps_order=keeps_order), key=lambda option: cost(option, typical)), typical, target
     )
@@ -60,12 +60,12 @@ def layouts(steps: Sequence[Step], target: Target, *, keeps_order: bool) -> Iter
     return (option for order in orders for option in product(*(_placements(step, target) for step in order)))
 
 
-def cost(steps: Sequence[Step], typical: Typical) -> float:
+def cost(steps: Sequence[Step], typical: TypicalSize) -> float:
     work, native = count(steps, typical)
     return native + sum(amount * price for amount, price in zip(vars(work).values(), PRICES, strict=True))
 
 
-def count(steps: Sequence[Step], typical: Typical) -> tuple[Work, float]:
+def count(steps: Sequence[Step], typical: TypicalSize) -> tuple[Work, float]:
     """The work of the tables, and the time of the native nodes."""
     work, native, shape, front = Work(), 0.0, list(typical.shape), 0
     for step in steps:
@@ -100,7 +100,7 @@ def _placements(step: Step, target: Target) -> list[Step]:
     return [step]
 
 
-def chunked(steps: Sequence[Step], typical: Typical, target: Target) -> tuple[Step, ...]:
+def chunked(steps: Sequence[Step], typical: TypicalSize, target: Target) -> tuple[Step, ...]:
     shape, parted = list(typical.shape), []
     for step in steps:
         for axis in [step.axis] if isinstance(step, Band | Take) else step.axes:

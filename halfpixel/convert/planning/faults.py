@@ -12,7 +12,7 @@ SLOW_KERNEL = "ONNX Runtime's cubic kernel is slow"
 
 
 @dataclass(frozen=True)
-class Spelling:
+class NodeEncoding:
     """How a node is written, which is nothing to its meaning but matters to TensorRT's parser."""
 
     has_sizes: bool
@@ -20,14 +20,14 @@ class Spelling:
     has_integer_coefficient: bool
 
 
-def fault_of(call: onnx.Attributes, resize: Resize, spelling: Spelling, target: Target) -> str | None:
+def fault_of(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding, target: Target) -> str | None:
     if target is Target.TENSORRT:
         return _refusal(call, resize, spelling) or _other_reading(call, resize) or _runtime_fault(call, resize)
     is_slow = call.mode == "cubic" and not call.antialias and resize.input.dtype.is_float
     return _runtime_fault(call, resize) or (SLOW_KERNEL if is_slow else None)
 
 
-def _refusal(call: onnx.Attributes, resize: Resize, spelling: Spelling) -> str | None:
+def _refusal(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding) -> str | None:
     settings, spec = call.settings(), resize.input
     indices = sorted(axis.index for axis in resize.axes)
     reaches_outer_axis = bool(indices) and indices[0] < spec.rank - tensorrt.INNERMOST_AXES[settings.mode]

@@ -30,17 +30,17 @@ def matches(resize: Resize, axis: Axis, settings: Settings, target: Target, scal
     if settings.mode != "nearest":
         return _rules_match(resize, axis, settings, scale)
     # With a constant step, the table at the largest size begins with those at all the others.
-    reach = resize.reach(axis)
-    if reach is None or not isinstance(axis.sampler, Nearest) or (scale is None and ratio_of(reach) is None):
+    extents = resize.all_extents(axis)
+    if extents is None or not isinstance(axis.sampler, Nearest) or (scale is None and ratio_of(extents) is None):
         return False
     alignments = (getattr(axis.coordinates, "alignment", None), ALIGNMENTS[settings.coordinate_transformation_mode])
     if (
         None in alignments
         or Alignment.CORNERS in alignments
-        or (reach.scale is not None and not _is_plain(axis, reach))
+        or (extents.scale is not None and not _is_plain(axis, extents))
     ):
         return False
-    ends = [Extent(reach.n[end], reach.o[end], reach.scale) for end in (0, len(reach.n) // 2, -1)]
+    ends = [Extent(extents.n[end], extents.o[end], extents.scale) for end in (0, len(extents.n) // 2, -1)]
     return all(_tables_match(axis, extent, settings, target, scale) for extent in ends)
 
 
@@ -67,31 +67,31 @@ def worst_error(resize: Resize, settings: Settings, target: Target) -> float:
     return worst_case(errors, gains)
 
 
-def ratio_of(reach: Extent) -> Fraction | None:
+def ratio_of(extents: Extent) -> Fraction | None:
     """`o / n`, where that is the same at every size."""
-    ratio = Fraction(int(reach.o[0]), int(reach.n[0]))
-    return ratio if np.array_equal(reach.o * ratio.denominator, reach.n * ratio.numerator) else None
+    ratio = Fraction(int(extents.o[0]), int(extents.n[0]))
+    return ratio if np.array_equal(extents.o * ratio.denominator, extents.n * ratio.numerator) else None
 
 
 def follows_scale(resize: Resize, axis: Axis) -> bool:
     """Whether the step may be anything but the plain `n / o`."""
     if type(axis.coordinates) is OnnxCorners:
         return False
-    reach = resize.reach(axis)
-    if reach is None:
+    extents = resize.all_extents(axis)
+    if extents is None:
         is_onnx_aspect = isinstance(axis.size, KeepAspect) and axis.size.rounding is FitRounding.ONNX
         return (
             is_onnx_aspect or getattr(axis.size, "keeps_scale", False) or getattr(axis.size, "scale", None) is not None
         )
-    return reach.scale is not None and not np.allclose(reach.n * reach.scale, reach.o, rtol=2.0**-23, atol=0)
+    return extents.scale is not None and not np.allclose(extents.n * extents.scale, extents.o, rtol=2.0**-23, atol=0)
 
 
 def may_shrink(resize: Resize, axis: Axis) -> bool:
-    reach = resize.reach(axis)
-    if reach is None:
+    extents = resize.all_extents(axis)
+    if extents is None:
         largest = resize.input.dims[axis.index].largest
         return largest is None or largest > resize.output.dims[axis.index].smallest
-    return bool(np.any(reach.o < reach.n)) or (reach.scale or 1) < 1
+    return bool(np.any(extents.o < extents.n)) or (extents.scale or 1) < 1
 
 
 def _readings(axis: Axis, settings: Settings, target: Target) -> list[Axis]:
@@ -152,8 +152,8 @@ def _rules_match(resize: Resize, axis: Axis, settings: Settings, scale: float | 
     if scale is None:
         same_step = not follows_scale(resize, axis)
     else:
-        reach = resize.reach(axis)
-        same_step = reach is not None and _is_plain(axis, reach) and not grid.centred and not grid.alignment.inset
+        extents = resize.all_extents(axis)
+        same_step = extents is not None and _is_plain(axis, extents) and not grid.centred and not grid.alignment.inset
     return (
         source.kernel == native.kernel
         and widens == native.antialias
@@ -165,8 +165,8 @@ def _rules_match(resize: Resize, axis: Axis, settings: Settings, scale: float | 
     )
 
 
-def _is_plain(axis: Axis, reach: Extent) -> bool:
+def _is_plain(axis: Axis, extents: Extent) -> bool:
     """Whether the given scale sets the step at every size, with no shortcut and no shift."""
     multiples = getattr(axis.coordinates, "unscaled_at", ())
-    takes_shortcut = any(reach.scale != k and np.any(reach.o == k * reach.n) for k in multiples)
-    return not takes_shortcut and not (getattr(axis.coordinates, "centred", False) and ratio_of(reach) is None)
+    takes_shortcut = any(extents.scale != k and np.any(extents.o == k * extents.n) for k in multiples)
+    return not takes_shortcut and not (getattr(axis.coordinates, "centred", False) and ratio_of(extents) is None)

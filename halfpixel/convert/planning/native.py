@@ -118,12 +118,14 @@ def _given_scales(resize: Resize, axes: Sequence[Axis]) -> tuple[float, ...] | N
     """The source's own scales, where ONNX Runtime gets the same sizes from them and doesn't skip an axis."""
     scales = []
     for axis in axes:
-        reach = resize.reach(axis)
-        if reach is None or reach.scale is None or np.any(reach.o == reach.n):
+        extents = resize.all_extents(axis)
+        if extents is None or extents.scale is None or np.any(extents.o == extents.n):
             return None
-        scale = np.float32(reach.scale)
+        scale = np.float32(extents.scale)
         # Its releases differ in the precision of this product.
-        if any(np.any(np.floor(reach.n.astype(kind) * kind(scale)) != reach.o) for kind in (np.float32, np.float64)):
+        if any(
+            np.any(np.floor(extents.n.astype(kind) * kind(scale)) != extents.o) for kind in (np.float32, np.float64)
+        ):
             return None
         scales.append(float(scale))
     return tuple(scales)
@@ -133,8 +135,8 @@ def _constant_ratios(resize: Resize, axes: Sequence[Axis]) -> tuple[float, ...] 
     """Each axis's `o / n`, if they are the same at every size and float32 holds them exactly."""
     ratios = []
     for axis in axes:
-        reach = resize.reach(axis)
-        ratio = None if reach is None else ratio_of(reach)
+        extents = resize.all_extents(axis)
+        ratio = None if extents is None else ratio_of(extents)
         if ratio is None or Fraction(float(np.float32(ratio))) != ratio:
             return None
         ratios.append(float(ratio))

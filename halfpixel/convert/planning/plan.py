@@ -29,7 +29,7 @@ class Target(Enum):
         return "TensorRT" if self is Target.TENSORRT else "ONNX Runtime"
 
 
-class Supply(Enum):
+class TableSource(Enum):
     """Where a table comes from."""
 
     CONSTANT = auto()
@@ -72,7 +72,7 @@ class Mean:
 @dataclass(frozen=True)
 class Take:
     axis: Axis
-    supply: Supply
+    table_source: TableSource
     # Bring the axis to the front first, so that whole rows are copied and not single elements.
     rotates: bool = False
 
@@ -85,7 +85,7 @@ class Band:
     """Gather each output's taps as whole rows, and sum them by weight."""
 
     axis: Axis
-    supply: Supply
+    table_source: TableSource
     # Bring the axis to the front first, which makes the rows long.
     rotates: bool = False
     # Outputs are done in this many parts, so that the gathered rows stay in the cache.
@@ -107,33 +107,33 @@ class Plan:
     resize: Resize
     steps: tuple[Step, ...]
     reason: str
-    detours: tuple[Plan, ...] = ()  # One for each of the resize's.
+    switches: tuple[Plan, ...] = ()  # One for each of the resize's.
 
     @property
     def native(self) -> Native | None:
         """The one Resize that does it all, if that is the plan."""
-        only = self.steps[0] if len(self.steps) == 1 and not self.detours else None
+        only = self.steps[0] if len(self.steps) == 1 and not self.switches else None
         return only if isinstance(only, Native) else None
 
     @property
-    def supplies(self) -> set[Supply]:
-        own = {step.supply for step in self.steps if isinstance(step, Take | Band)}
-        return own.union(*(detour.supplies for detour in self.detours))
+    def table_sources(self) -> set[TableSource]:
+        own = {step.table_source for step in self.steps if isinstance(step, Take | Band)}
+        return own.union(*(switch.table_sources for switch in self.switches))
 
     @property
     def levels_off(self) -> int:
         """How far an integer result may be from the source's."""
         resize = self.resize
         rounds_floats = resize.is_floating and not resize.output.dtype.is_float and not resize.only_copies
-        narrows = not resize.is_floating and Supply.NARROWED in self.supplies
-        guesses_ties = resize.meets_ties and Supply.RATIONAL in self.supplies
-        return max([int(rounds_floats or narrows or guesses_ties), *(detour.levels_off for detour in self.detours)])
+        narrows = not resize.is_floating and TableSource.NARROWED in self.table_sources
+        guesses_ties = resize.meets_ties and TableSource.RATIONAL in self.table_sources
+        return max([int(rounds_floats or narrows or guesses_ties), *(switch.levels_off for switch in self.switches)])
 
     @property
     def form(self) -> str:
         form = ", ".join(dict.fromkeys(map(str, self.steps))) or "Identity"
         if not self.resize.is_floating and self.steps:
             form += " in fixed point"
-        if Supply.STORED in self.supplies:
+        if TableSource.STORED in self.table_sources:
             return f"{form}, with a stored table for each size"
-        return f"{form}, with the table computed in the graph" if self.supplies - {Supply.CONSTANT} else form
+        return f"{form}, with the table computed in the graph" if self.table_sources - {TableSource.CONSTANT} else form

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from halfpixel.convert.planning import costs, native
-from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, Supply, Take, Target
+from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, TableSource, Take, Target
 from halfpixel.convert.planning.reasons import why_not_native
-from halfpixel.convert.planning.table_sources import supply_for
+from halfpixel.convert.planning.table_sources import table_source_for
 from halfpixel.errors import HalfpixelError
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.description import Axis, Resize
@@ -37,10 +37,10 @@ def plan(resize: Resize, target: Target, opset: int = 18) -> Plan:
     if axes and resize.rounds_once:
         axes = list(resize.axes)
     steps, reason = _steps(resize, axes, tables, target, opset)
-    detours = tuple(plan(detour.resize, target, opset) for detour in resize.detours)
-    if detours:
+    switches = tuple(plan(switch.resize, target, opset) for switch in resize.switches)
+    if switches:
         reason += "; the source switches kernels by size, and so does the graph"
-    return Plan(resize, steps, reason, detours)
+    return Plan(resize, steps, reason, switches)
 
 
 def levels_off(resize: Resize) -> int:
@@ -97,15 +97,17 @@ def _is_identity(resize: Resize, axis: Axis, table: Table | None) -> bool:
 
 
 def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target) -> Step:
-    supply = Supply.CONSTANT if table is not None else supply_for(resize, axis, target)
+    table_source = TableSource.CONSTANT if table is not None else table_source_for(resize, axis, target)
     copies = table is not None and table.taps == 1 and bool(np.all(table.weights == 1)) and resize.is_floating
     if isinstance(axis.sampler, Nearest) or copies:
-        return Take(axis, supply)
+        return Take(axis, table_source)
     if target is Target.TENSORRT:
-        return Band(axis, supply, unrolled=table is not None and table.taps <= _UNROLLED_TAPS)
+        return Band(axis, table_source, unrolled=table is not None and table.taps <= _UNROLLED_TAPS)
     longest = resize.input.dims[axis.index].largest
     most_taps = axis.typical_taps(longest / resize.output.dims[axis.index].smallest) + 1 if longest else np.inf
-    return Band(axis, supply, bytewise=isinstance(resize.arithmetic, RoundEachPass) and most_taps <= _BYTEWISE_TAPS)
+    return Band(
+        axis, table_source, bytewise=isinstance(resize.arithmetic, RoundEachPass) and most_taps <= _BYTEWISE_TAPS
+    )
 
 
 def _averages(resize: Resize, axes: Sequence[Axis], tables: dict[int, Table]) -> Mean | Pool | None:
@@ -128,7 +130,7 @@ def _averages(resize: Resize, axes: Sequence[Axis], tables: dict[int, Table]) ->
     return Pool(tuple(axes), tuple(windows))
 
 
-def typical_of(resize: Resize) -> costs.Typical:
+def typical_of(resize: Resize) -> costs.TypicalSize:
     def length(index: int, dim: Dim) -> int:
         if dim.variable and dim.variable.preferred:
             return int(dim.at(dim.variable.preferred))
@@ -138,4 +140,4 @@ def typical_of(resize: Resize) -> costs.Typical:
     dims = resize.output.dims
     outputs = {axis.index: max(1, length(1, dims[axis.index])) for axis in resize.axes}
     taps = {axis.index: int(axis.typical_taps(shape[axis.index] / outputs[axis.index])) for axis in resize.axes}
-    return costs.Typical(shape, outputs, taps, frozenset(index for index in outputs if dims[index].size))
+    return costs.TypicalSize(shape, outputs, taps, frozenset(index for index in outputs if dims[index].size))

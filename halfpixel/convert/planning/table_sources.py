@@ -3,7 +3,7 @@
 import numpy as np
 
 from halfpixel.convert.planning.matching import follows_scale
-from halfpixel.convert.planning.plan import Supply, Target
+from halfpixel.convert.planning.plan import TableSource, Target
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_STORED
 from halfpixel.resize.arithmetic import RoundEachPass
@@ -15,24 +15,24 @@ from halfpixel.resize.sizes import ByScale
 from halfpixel.shapes.specs import DType
 
 
-def supply_for(resize: Resize, axis: Axis, target: Target) -> Supply:
+def table_source_for(resize: Resize, axis: Axis, target: Target) -> TableSource:
     if axis.coordinates.precision is not DType.F64 or target.has_doubles:
-        return Supply.COMPUTED
+        return TableSource.COMPUTED
     jumps = _jumps(axis)
     if resize.is_floating and not jumps:
-        return Supply.NARROWED
+        return TableSource.NARROWED
     is_rational = _is_rational(resize, axis)
     if is_rational and not resize.meets_ties:
-        return Supply.RATIONAL
+        return TableSource.RATIONAL
     if _stored_entries(resize, axis) <= MAX_STORED:
-        return Supply.STORED
+        return TableSource.STORED
     if jumps:
         raise HalfpixelError(
             f"the source decides ties in float64, which TensorRT lacks, so axis {axis.index} needs a stored table for "
             f"each size; give it a range that needs at most {MAX_STORED} entries, such as 32..2048 with a fixed "
             "output size, or use a smooth filter or target='onnxruntime'"
         )
-    return Supply.RATIONAL if is_rational else Supply.NARROWED
+    return TableSource.RATIONAL if is_rational else TableSource.NARROWED
 
 
 def shares_one_table(axis: Axis) -> bool:
@@ -56,9 +56,9 @@ def _is_rational(resize: Resize, axis: Axis) -> bool:
 
 
 def _stored_entries(resize: Resize, axis: Axis) -> float:
-    reach = resize.reach(axis)
-    if reach is None or resize.input.dims[axis.index].largest is None:
+    extents = resize.all_extents(axis)
+    if extents is None or resize.input.dims[axis.index].largest is None:
         return np.inf
     if shares_one_table(axis):
-        return float(reach.o[-1])
-    return float(np.sum(reach.o * axis.typical_taps(reach.n / reach.o)))
+        return float(extents.o[-1])
+    return float(np.sum(extents.o * axis.typical_taps(extents.n / extents.o)))

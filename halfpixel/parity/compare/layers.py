@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from halfpixel.graph import subgraphs
-from halfpixel.graph.markers import Place
-from halfpixel.parity.reference.live import Traced
+from halfpixel.graph.markers import Location
+from halfpixel.parity.reference.live import TracedTensor
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
@@ -18,8 +18,8 @@ _SAME = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
 
 
 def first_difference(
-    model: ir.Model, feeds: Tensors, trace: Sequence[Traced], precision: DType
-) -> tuple[ir.Node, Place] | None:
+    model: ir.Model, feeds: Tensors, trace: Sequence[TracedTensor], precision: DType
+) -> tuple[ir.Node, Location] | None:
     """An exporter splits and fuses operators, so many nodes have no twin in the source even in a right graph.
 
     Such a node leads to a later one that has. The first node that has none, and leads to none, is the culprit.
@@ -37,9 +37,9 @@ def first_difference(
         if own.distance(nearest.tensor) <= _SAME[precision]:
             confirmed.append(node)
         else:
-            strangers.append((node, nearest.place))
+            strangers.append((node, nearest.location))
     cleared = _ancestors(confirmed)
-    return next(((node, place) for node, place in strangers if node not in cleared), None)
+    return next(((node, location) for node, location in strangers if node not in cleared), None)
 
 
 def _ancestors(nodes: Sequence[ir.Node]) -> set[ir.Node]:

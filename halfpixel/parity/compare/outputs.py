@@ -23,7 +23,7 @@ _PER_LEVEL = 8 / 255
 
 
 @dataclass(frozen=True)
-class Rules:
+class OutputRules:
     atol: Tolerance = None
     rtol: Tolerance = None
     only: Sequence[str] = ()
@@ -61,7 +61,7 @@ def compare(
     names: tuple[str | None, str | None],
     trial: Trial,
     found: np.ndarray | None,
-    rules: Rules,
+    rules: OutputRules,
     precision: DType,
     undecided: np.ndarray | None = None,
 ) -> OutputResult:

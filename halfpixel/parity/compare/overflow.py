@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph.builder import Builder
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.markers import all_nodes
 from halfpixel.graph.values import label
-from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)
@@ -46,14 +46,14 @@ class Scan:
         ]
         self._nodes = {value: [value.producer(), *value.consumers()] for value in self._watched}
         _widen(model)
-        builder = Builder("halfpixel_scan", model.opset_imports[""])
+        builder = NodeBuilder("halfpixel_scan", model.opset_imports[""])
         sizes = [np.abs(builder.tensor(value)) for value in self._watched]
         # An infinity that the model means, as in a mask, is no overflow.
         peaks = [np.max(np.where(size < np.inf, size, 0)).value for size in sizes]
         graph.extend(builder.nodes)
         graph.outputs.clear()
         graph.outputs.extend(peaks)
-        self._session = Session(model) if peaks else None
+        self._session = OnnxRuntimeRunner(model) if peaks else None
 
     def run(self, feeds: Tensors) -> Overflow | None:
         if self._session is None:

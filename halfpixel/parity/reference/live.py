@@ -10,19 +10,19 @@ import numpy as np
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.markers import Place
+from halfpixel.graph.markers import Location
 from halfpixel.parity.resizes import probing
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 
 
 @dataclass(frozen=True)
-class Probed:
+class ProbedCall:
     """One resize of the source, at one shape."""
 
-    place: Place
+    location: Location
     call: str
     dtype: DType
     input: Fingerprint
@@ -31,19 +31,25 @@ class Probed:
     levels: int = 0
 
     @classmethod
-    def of(cls, seen: Sighting) -> Probed:
+    def of(cls, seen: ObservedCall) -> ProbedCall:
         dtype = DType.of(seen.input.dtype)
         response = probing.measure(
             seen.rerun, seen.input.shape, dtype, max(dtype.epsilon, DType.of(seen.output.dtype).epsilon)
         )
         return cls(
-            seen.place, seen.call, dtype, Fingerprint.of(seen.input), Fingerprint.of(seen.output), response, seen.levels
+            seen.location,
+            seen.call,
+            dtype,
+            Fingerprint.of(seen.input),
+            Fingerprint.of(seen.output),
+            response,
+            seen.levels,
         )
 
 
 @dataclass(frozen=True)
-class Traced:
-    place: Place
+class TracedTensor:
+    location: Location
     tensor: Fingerprint
 
 
@@ -54,11 +60,11 @@ class Trial:
     inputs: Tensors
     outputs: Tensors
     # Only in one trial of each shape.
-    resizes: list[Probed] | None = None
+    resizes: list[ProbedCall] | None = None
     longest_resized: int = 0
     resizes_integers: bool = False
     levels: int = 0  # The most that such a resize may be off.
-    trace: list[Traced] = field(default_factory=list)
+    trace: list[TracedTensor] = field(default_factory=list)
 
 
 class Reference(Protocol):
@@ -69,12 +75,12 @@ class Reference(Protocol):
 
     def trials(self) -> Iterator[Trial]: ...
 
-    def trace(self, trial: Trial) -> list[Traced]:
+    def trace(self, trial: Trial) -> list[TracedTensor]:
         """Every tensor that the source computes on the way, where it can be followed."""
         ...
 
 
-class Live:
+class LiveReference:
     def __init__(self, source: Source, further: Sequence[Tensors], *, only_given: bool, seed: int) -> None:
         self.source, self.label, self.declaration, self.is_real = (
             source,
@@ -109,19 +115,21 @@ class Live:
                     raise
                 self.notes.append(f"left out {label}, which the source doesn't take: {error}")
 
-    def trace(self, trial: Trial) -> list[Traced]:
-        traced: list[Traced] = []
-        self.source.run(trial.inputs, Watcher(tensor=lambda place, x: traced.append(Traced(place, Fingerprint.of(x)))))
+    def trace(self, trial: Trial) -> list[TracedTensor]:
+        traced: list[TracedTensor] = []
+        self.source.run(
+            trial.inputs, Observer(tensor=lambda location, x: traced.append(TracedTensor(location, Fingerprint.of(x))))
+        )
         return traced
 
     def _watched(self, label: str, is_given: bool, inputs: Tensors) -> Trial:
-        sightings: list[Sighting] = []
+        sightings: list[ObservedCall] = []
         # A copy, since the model may go on to write to either tensor.
-        watcher = Watcher(
+        observer = Observer(
             lambda seen: sightings.append(replace(seen, input=seen.input.copy(), output=seen.output.copy()))
         )
-        outputs = self.source.run(inputs, watcher)
-        resizes = [Probed.of(seen) for seen in sightings]
+        outputs = self.source.run(inputs, observer)
+        resizes = [ProbedCall.of(seen) for seen in sightings]
         lengths = [n for seen in sightings for n, o in zip(seen.input.shape, seen.output.shape, strict=False) if n != o]
         levels = [seen.levels for seen in sightings if not DType.of(seen.output.dtype).is_float]
         return Trial(

@@ -15,7 +15,7 @@ import numpy as np
 from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.parity.reference import recording_format as stored
-from halfpixel.parity.reference.live import Reference, Traced, Trial
+from halfpixel.parity.reference.live import Reference, TracedTensor, Trial
 from halfpixel.parity.reference.recording_codec import Reader, Writer
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.notation import parse_shape
@@ -85,7 +85,7 @@ class Recording:
         """The recorded trials, in the order in which they were run."""
         return iter(self._trials)
 
-    def trace(self, trial: Trial) -> list[Traced]:
+    def trace(self, trial: Trial) -> list[TracedTensor]:
         """The fingerprints of the tensors that the source computed in `trial`."""
         return trial.trace
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from halfpixel.graph.markers import Place
+from halfpixel.graph.markers import Location
 from halfpixel.parity.reference import recording_format as stored
-from halfpixel.parity.reference.live import Probed, Traced, Trial
+from halfpixel.parity.reference.live import ProbedCall, TracedTensor, Trial
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.probing import Response
 from halfpixel.resize.tables import Table
@@ -30,9 +30,9 @@ class Writer:
             trace=[self._inner_tensor(traced) for traced in trial.trace],
         )
 
-    def _resize(self, resize: Probed) -> stored.ResizeCall:
+    def _resize(self, resize: ProbedCall) -> stored.ResizeCall:
         return stored.ResizeCall(
-            place=stored.Location(path=resize.place.path, line=resize.place.line),
+            place=stored.Location(path=resize.location.path, line=resize.location.line),
             call=resize.call,
             dtype=stored.ElementType(name=str(resize.dtype)),
             input=self._fingerprint(resize.input),
@@ -52,8 +52,8 @@ class Writer:
     def _table(self, table: Table) -> stored.Weights:
         return stored.Weights(indices=self._array(table.indices), weights=self._array(table.weights))
 
-    def _inner_tensor(self, traced: Traced) -> stored.InnerTensor:
-        place = stored.Location(path=traced.place.path, line=traced.place.line)
+    def _inner_tensor(self, traced: TracedTensor) -> stored.InnerTensor:
+        place = stored.Location(path=traced.location.path, line=traced.location.line)
         return stored.InnerTensor(place=place, tensor=self._fingerprint(traced.tensor))
 
     def _fingerprint(self, fingerprint: Fingerprint) -> stored.Sums:
@@ -88,9 +88,9 @@ class Reader:
             trace=[self._inner_tensor(traced) for traced in entry.trace],
         )
 
-    def _resize(self, entry: stored.ResizeCall) -> Probed:
-        return Probed(
-            place=Place(entry.place.path, entry.place.line),
+    def _resize(self, entry: stored.ResizeCall) -> ProbedCall:
+        return ProbedCall(
+            location=Location(entry.place.path, entry.place.line),
             call=entry.call,
             dtype=DType.named(entry.dtype.name),
             input=self._fingerprint(entry.input),
@@ -108,8 +108,8 @@ class Reader:
     def _table(self, entry: stored.Weights) -> Table:
         return Table(self._array(entry.indices), self._array(entry.weights))
 
-    def _inner_tensor(self, entry: stored.InnerTensor) -> Traced:
-        return Traced(Place(entry.place.path, entry.place.line), self._fingerprint(entry.tensor))
+    def _inner_tensor(self, entry: stored.InnerTensor) -> TracedTensor:
+        return TracedTensor(Location(entry.place.path, entry.place.line), self._fingerprint(entry.tensor))
 
     def _fingerprint(self, entry: stored.Sums) -> Fingerprint:
         return Fingerprint(tuple(entry.shape.items), self._array(entry.sums))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 from halfpixel import __version__
 from halfpixel.errors import failing_as
-from halfpixel.graph.markers import Place
+from halfpixel.graph.markers import Location
 
 
 class Status(str, Enum):
@@ -58,7 +58,7 @@ class ResizeResult(_Part):
 
     @property
     def where(self) -> str:
-        return str(Place(self.path, self.line))
+        return str(Location(self.path, self.line))
 
 
 class OutputResult(_Part):

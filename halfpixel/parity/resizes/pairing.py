@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from halfpixel.graph.subgraphs import Run
-from halfpixel.parity.reference.live import Probed
+from halfpixel.graph.subgraphs import SubgraphRun
+from halfpixel.parity.reference.live import ProbedCall
 from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes import probing
@@ -24,8 +24,8 @@ _SAME, _UNRELATED = 1e-3, 0.5
 
 @dataclass(frozen=True)
 class Pair:
-    source: Probed
-    run: Run
+    source: ProbedCall
+    run: SubgraphRun
     # The artefact's axes in the source's order, where an exporter has moved the channels.
     order: tuple[int, ...]
 
@@ -40,7 +40,7 @@ class Pair:
         return run
 
 
-def pair_up(sources: Sequence[Probed], runs: Sequence[Run]) -> tuple[list[Pair], list[ResizeResult]]:
+def pair_up(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> tuple[list[Pair], list[ResizeResult]]:
     """By what flows in: its shape, then its values, then the order. Whatever is left is unpaired."""
     by_size: dict[int, list[int]] = {}
     for j, run in enumerate(runs):
@@ -71,9 +71,9 @@ def pair_up(sources: Sequence[Probed], runs: Sequence[Run]) -> tuple[list[Pair],
         if i not in pairs
     ]
     unpaired += [
-        ResizeResult(status=Status.UNPAIRED, node=run.region.name, cause="the source showed no such resize")
+        ResizeResult(status=Status.UNPAIRED, node=run.subgraph.name, cause="the source showed no such resize")
         for j, run in enumerate(runs)
-        if j not in taken_runs and not run.region.is_pooling
+        if j not in taken_runs and not run.subgraph.is_pooling
     ]
     return [pairs[i] for i in sorted(pairs)], unpaired
 
@@ -107,7 +107,7 @@ def decide(pair: Pair, function: probing.Function, precision: DType) -> ResizeRe
 
 
 def _scores(
-    source: Probed, run: Run, number: int, prints: dict[tuple[int, tuple[int, ...]], Fingerprint]
+    source: ProbedCall, run: SubgraphRun, number: int, prints: dict[tuple[int, tuple[int, ...]], Fingerprint]
 ) -> Iterator[tuple[tuple[bool, bool, float], tuple[int, ...]]]:
     """Each order of axes in which the two fit, with how badly."""
     x, wanted = (run.output, source.output) if run.input is None else (run.input, source.input)
@@ -122,8 +122,8 @@ def _scores(
             run.output.ndim == x.ndim and _with_rank(run.output.transpose(order), rank).shape == source.output.shape
         )
         # A pooling node, or a resize to another size, is this resize only if the very same tensor flows in.
-        is_doubtful = run.region.is_pooling or not same_output
-        if not is_doubtful or (apart < _SAME and (same_output or not run.region.is_pooling)):
+        is_doubtful = run.subgraph.is_pooling or not same_output
+        if not is_doubtful or (apart < _SAME and (same_output or not run.subgraph.is_pooling)):
             yield (apart > _UNRELATED, not same_output, max(apart, _SAME)), order
 
 
@@ -132,7 +132,7 @@ def _with_rank(x: np.ndarray, rank: int) -> np.ndarray:
     return x.reshape(x.shape[x.ndim - rank :]) if x.ndim > rank and math.prod(x.shape[: x.ndim - rank]) == 1 else x
 
 
-def _decide_weights(source: Probed, run: Run, response: probing.Response, epsilon: float) -> ResizeResult:
+def _decide_weights(source: ProbedCall, run: SubgraphRun, response: probing.Response, epsilon: float) -> ResizeResult:
     wanted, found, shape = source.response.tables or {}, response.tables or {}, source.input.shape
     tables = {
         axis: (wanted.get(axis) or identity(shape[axis]), found.get(axis) or identity(shape[axis]))
@@ -165,7 +165,7 @@ def _allowance(table: Table, n: int, epsilon: float) -> float:
     return rounding_allowance(1 if table.taps == 1 else n) + (2 * epsilon if epsilon > DType.F32.epsilon else 0)
 
 
-def _decide_samples(source: Probed, run: Run, found: list[np.ndarray], epsilon: float) -> ResizeResult:
+def _decide_samples(source: ProbedCall, run: SubgraphRun, found: list[np.ndarray], epsilon: float) -> ResizeResult:
     wanted = probing.predict(source.response, source.input.shape, source.dtype)
     errors = np.max([_errors(a, b) for a, b in zip(wanted, found, strict=True)], axis=0)
     is_integer = not DType.of(wanted[0].dtype).is_float
@@ -185,7 +185,7 @@ def _errors(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf))
 
 
-def _decide_constant(source: Probed, run: Run, precision: DType) -> ResizeResult:
+def _decide_constant(source: ProbedCall, run: SubgraphRun, precision: DType) -> ResizeResult:
     """Its one input is known, so its one output decides."""
     error = Fingerprint.of(run.output).distance(source.output)
     allowed = rounding_allowance(max(source.input.shape[-3:])) + 2 * precision.epsilon
@@ -195,7 +195,12 @@ def _decide_constant(source: Probed, run: Run, precision: DType) -> ResizeResult
     return _result(source, run, status, method="constant", error=error, allowed=allowed, cause=cause)
 
 
-def _result(source: Probed, run: Run | None, status: Status, **details: object) -> ResizeResult:
+def _result(source: ProbedCall, run: SubgraphRun | None, status: Status, **details: object) -> ResizeResult:
     spec = str(TensorSpec.fixed(source.dtype, source.input.shape))
-    known = {"node": run and run.region.name, "path": source.place.path, "line": source.place.line, "call": source.call}
+    known = {
+        "node": run and run.subgraph.name,
+        "path": source.location.path,
+        "line": source.location.line,
+        "call": source.call,
+    }
     return ResizeResult.model_validate({"status": status, "input": spec, **known, **details})

@@ -26,7 +26,7 @@ _WORKER = Path(__file__).with_name("worker.py")
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     product: Product
     profiles: Sequence[Declaration] = ()
     workspace: int | None = None  # Bytes.
@@ -51,12 +51,12 @@ class Parsed:
     readings: Mapping[str, Settings] = field(default_factory=dict)
 
 
-def parse(model: ir.Model, path: Path, options: Options) -> Parsed:
+def parse(model: ir.Model, path: Path, options: BuildOptions) -> Parsed:
     progress.step(f"Parsing with {options.product}")
     return _parsed(model, _work(model, path, options, None, None), options.product)
 
 
-def build(model: ir.Model, path: Path, options: Options, engine: Path) -> str:
+def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> str:
     """Writes the engine, and returns the product and version that built it."""
     for profile in options.profiles:
         profile.require_bounds("an engine")
@@ -81,7 +81,7 @@ def build(model: ir.Model, path: Path, options: Options, engine: Path) -> str:
     return parsed.parser
 
 
-def command(options: Options, onnx: files.AnyPath, engine: files.AnyPath) -> str:
+def command(options: BuildOptions, onnx: files.AnyPath, engine: files.AnyPath) -> str:
     """The same build with NVIDIA's own tool, for the machine where the engine will run."""
     words = ["trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--stronglyTyped", "--noTF32"]
     profiles = _profiles(options)
@@ -97,7 +97,7 @@ def command(options: Options, onnx: files.AnyPath, engine: files.AnyPath) -> str
     return shlex.join(words + [f"--staticPlugins={plugin}" for plugin in options.plugins])
 
 
-def _profiles(options: Options) -> list[dict[str, list[tuple[int, ...]]]]:
+def _profiles(options: BuildOptions) -> list[dict[str, list[tuple[int, ...]]]]:
     varying = {name for profile in options.profiles for name, spec in profile.specs.items() if not spec.is_fixed}
     return [
         {
@@ -110,7 +110,9 @@ def _profiles(options: Options) -> list[dict[str, list[tuple[int, ...]]]]:
     ]
 
 
-def _work(model: ir.Model, path: Path, options: Options, engine: Path | None, cache: Path | None) -> dict[str, Any]:
+def _work(
+    model: ir.Model, path: Path, options: BuildOptions, engine: Path | None, cache: Path | None
+) -> dict[str, Any]:
     device = gpu()
     job = {
         "path": sys.path,

@@ -31,7 +31,7 @@ def without_metadata(content: bytes) -> bytes:
     return content
 
 
-class Engine:
+class EngineRunner:
     def __init__(self, path: Path, product: Product, plugins: Sequence[Path] = ()) -> None:
         if gpu() is None:
             raise UnavailableError("no GPU")

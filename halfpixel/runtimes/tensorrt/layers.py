@@ -12,7 +12,7 @@ from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.builder import Builder
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.values import constant_of
 from halfpixel.mappings import tensorrt
 from halfpixel.mappings.descriptors import parse_descriptor
@@ -47,7 +47,7 @@ def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
     call = parse_descriptor(descriptor, default_input=found)
     resize = call.with_input(_narrowed(found, call.resize().input)).resize()
 
-    builder, x = Builder("resize", _OPSET), ir.Value(name="input")
+    builder, x = NodeBuilder("resize", _OPSET), ir.Value(name="input")
     result = emit(plan(resize, Target.TENSORRT), builder.tensor(x, dtype.numpy))
     layers = _Layers(trt, network, {x: tensor})
     return network.add_identity(tensor).get_output(0) if result.value is x else layers.tensor(result.value)

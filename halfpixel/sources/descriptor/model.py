@@ -11,17 +11,17 @@ import onnx_ir as ir
 from halfpixel import __version__
 from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import levels_off
-from halfpixel.graph.markers import Export, Place, Site, marker
+from halfpixel.graph.markers import Export, Location, MarkedResize, marker
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import UNKNOWN, DType
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.interface import Interface, Request, named_examples
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 
 
-class Descriptor(Source):
+class DescriptorSource(Source):
     def __init__(self, descriptor: Any, request: Request) -> None:
         self.call = parse_descriptor(descriptor)
         own = self.call.resize().input
@@ -40,13 +40,13 @@ class Descriptor(Source):
         x = typed_value(self._input, resize.input)
         node = marker([x], "resize", typed_value(self._output, resize.output))
         graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": opset}, name="resize")
-        return Export(new_model(graph), {node: Site(resize, str(self.call), descriptor=self.call)})
+        return Export(new_model(graph), {node: MarkedResize(resize, str(self.call), descriptor=self.call)})
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         x, rerun = inputs[self._input], partial(oracle.run, self.call)
         y = rerun(x)
-        if watcher and watcher.resize:
-            watcher.resize(Sighting(Place(), str(self.call), x, y, rerun, self._levels(y)))
+        if observer and observer.resize:
+            observer.resize(ObservedCall(Location(), str(self.call), x, y, rerun, self._levels(y)))
         return {self._output: y}
 
     def _levels(self, y: np.ndarray) -> int:

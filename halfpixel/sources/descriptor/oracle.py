@@ -10,19 +10,19 @@ from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, requi
 from halfpixel.mappings import baracuda, jax, opencv, pillow, tensorflow, tensorrt, torch, tvm
 from halfpixel.mappings import onnx as onnx_mapping
 from halfpixel.mappings.releases import release
-from halfpixel.mappings.schema import Call
+from halfpixel.mappings.schema import Descriptor
 from halfpixel.progress import quietly
 from halfpixel.shapes.specs import DType
 
 
-def is_runnable(call: Call) -> bool:
+def is_runnable(call: Descriptor) -> bool:
     """baracuda and TensorRT need a GPU, and ONNX Runtime is no oracle where it contradicts the specification."""
     if isinstance(call, onnx_mapping.ResizeNode):
         return not call.resize().notes and _runs_in_onnxruntime(call)
     return not isinstance(call, baracuda.InterpolateDescriptor | tensorrt.ResizeLayer)
 
 
-def run(call: Call, x: np.ndarray) -> np.ndarray:
+def run(call: Descriptor, x: np.ndarray) -> np.ndarray:
     if not is_runnable(call):
         return call.resize().apply(x)
     with quietly(), failing_as(f"{call.framework} itself refuses this call"):
@@ -107,7 +107,7 @@ def _onnx(call: onnx_mapping.ResizeNode, x: np.ndarray) -> np.ndarray:
 def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> Any:
     import onnx_ir as ir
 
-    from halfpixel.runtimes.onnxruntime import Session
+    from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 
     helper, opset = onnx.helper, min(call.version, 19)
     given = {"roi": np.array(call.roi or [], np.float32), "scales": np.array(call.scales or [], np.float32)}
@@ -126,7 +126,7 @@ def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> Any:
     graph = helper.make_graph(
         [node], "resize", [x], [y], [onnx.numpy_helper.from_array(v, k) for k, v in given.items()]
     )
-    return Session(
+    return OnnxRuntimeRunner(
         ir.from_proto(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9))
     )
 

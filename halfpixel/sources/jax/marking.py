@@ -19,7 +19,7 @@ from jax.interpreters import batching
 
 from halfpixel.errors import located
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Place, Site, Socket
+from halfpixel.graph.markers import Location, MarkedResize, OperandInput
 from halfpixel.graph.values import constant_of
 from halfpixel.mappings import jax as mapping
 from halfpixel.resize.coordinates import Affine
@@ -32,7 +32,7 @@ _REAL_RESIZE, _REAL_WARP = implementation._resize, implementation._scale_and_tra
 
 
 @dataclass(frozen=True)
-class Call:
+class ResizeArguments:
     shape: tuple[Any, ...]
     method: str
     antialias: bool
@@ -46,7 +46,7 @@ class Call:
 
 
 # Is given a call, the real function of its arrays, and those arrays.
-Handler = Callable[[Call, Callable[..., Any], Sequence[Any]], Any]
+Handler = Callable[[ResizeArguments, Callable[..., Any], Sequence[Any]], Any]
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def intercepting(handle: Handler) -> Iterator[None]:
             with mock.patch.object(implementation, "_scale_and_translate", _REAL_WARP):
                 return _REAL_RESIZE(x, shape, method, antialias, precision)
 
-        return handle(Call(tuple(shape), _spelled(name), antialias, calling_line()), real, [image])
+        return handle(ResizeArguments(tuple(shape), _spelled(name), antialias, calling_line()), real, [image])
 
     def warp(
         x: Any,
@@ -76,7 +76,9 @@ def intercepting(handle: Handler) -> Iterator[None]:
         **named: Any,
     ) -> Any:
         name = next(method for method, (_, known) in implementation._kernels.items() if known is kernel)
-        call = Call(tuple(shape), _spelled(name), antialias, calling_line(), tuple(axis % x.ndim for axis in axes))
+        call = ResizeArguments(
+            tuple(shape), _spelled(name), antialias, calling_line(), tuple(axis % x.ndim for axis in axes)
+        )
         return handle(
             call,
             lambda x, s, t: _REAL_WARP(x, shape, axes, s, t, kernel, antialias, *rest, **named),
@@ -93,7 +95,7 @@ def intercepting(handle: Handler) -> Iterator[None]:
 
 
 @contextmanager
-def marked(found: list[tuple[Call, Any]]) -> Iterator[Callable[[Callable[..., Any]], Callable[..., Any]]]:
+def marked(found: list[tuple[ResizeArguments, Any]]) -> Iterator[Callable[[Callable[..., Any]], Callable[..., Any]]]:
     """Gives a wrapper for the function that jax2onnx traces. `found` gets each marker's call and input."""
     from jax2onnx.plugins import plugin_system
 
@@ -122,16 +124,16 @@ def marked(found: list[tuple[Call, Any]]) -> Iterator[Callable[[Callable[..., An
         plugin_system.PLUGIN_REGISTRY.pop(_PRIMITIVE.name)
 
 
-def site_of(node: ir.Node, call: Call, x: Any) -> Site:
+def site_of(node: ir.Node, call: ResizeArguments, x: Any) -> MarkedResize:
     """The marker's inputs are the image, the scales and translations if any, and the sizes that vary."""
     spec = TensorSpec(DType.of(x.dtype), tuple(Dim(n) if isinstance(n, int) else UNKNOWN for n in x.shape))
-    sockets: list[Socket] = []
+    operand_inputs: list[OperandInput] = []
 
     def number(position: int, element: int | None, dtype: DType) -> Any:
         if element is not None and (known := constant_of(node.inputs[position])) is not None:
             return float(known[element])
-        sockets.append(Socket(position, element, dtype))
-        return Operand(len(sockets) - 1)
+        operand_inputs.append(OperandInput(position, element, dtype))
+        return Operand(len(operand_inputs) - 1)
 
     def size(axis: int) -> SizeRule:
         n, o = x.shape[axis], call.shape[axis]
@@ -151,7 +153,7 @@ def site_of(node: ir.Node, call: Call, x: Any) -> Site:
                 for i, axis in enumerate(call.warped)
             }
             resize = mapping.warp(spec, rules, call.method, call.antialias)
-    return Site(resize, str(call), Place(line=call.line), tuple(sockets))
+    return MarkedResize(resize, str(call), Location(line=call.line), tuple(operand_inputs))
 
 
 def _spelled(method: Any) -> str:
@@ -162,7 +164,7 @@ def _varying(shape: Sequence[Any]) -> list[int]:
     return [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
 
 
-def _bind(call: Call, real: Any, arrays: Sequence[Any]) -> Any:
+def _bind(call: ResizeArguments, real: Any, arrays: Sequence[Any]) -> Any:
     call = replace(call, shape=tuple(int(size) if isinstance(size, np.integer) else size for size in call.shape))
     if len(call.shape) != np.ndim(arrays[0]):
         raise ValueError(f"the shape {call.shape} must have a size for each of the image's {np.ndim(arrays[0])} axes")
@@ -171,12 +173,12 @@ def _bind(call: Call, real: Any, arrays: Sequence[Any]) -> Any:
 
 
 @_PRIMITIVE.def_abstract_eval  # type: ignore[untyped-decorator]
-def _result(image: Any, *others: Any, call: Call) -> Any:
+def _result(image: Any, *others: Any, call: ResizeArguments) -> Any:
     keeps_type = call.method == "nearest" or DType.of(image.dtype).is_float
     return jax.core.ShapedArray(call.shape, image.dtype if keeps_type else np.float32)
 
 
-def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[Any, int]:
+def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, call: ResizeArguments) -> tuple[Any, int]:
     if axes[0] is None or any(axis is not None for axis in axes[1:]):
         raise NotImplementedError("vmap over the scale or translation of scale_and_translate has no exact form")
     image = jax.numpy.moveaxis(arrays[0], axes[0], 0)

@@ -14,17 +14,17 @@ from halfpixel import progress
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Place
+from halfpixel.graph.markers import Export, Location
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.interface import Interface, Request, named_examples, parameter_names
 from halfpixel.sources.jax import marking
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.user_code import running
 
 _LOGGERS = ("jax", "jax2onnx", "absl", "onnx_ir")
 
 
-class JaxFunction(Source):
+class JaxSource(Source):
     def __init__(self, function: Any, request: Request, label: str) -> None:
         self._function, self._request, self.label = _for_inference(function, label), request, label
         names = parameter_names(function, request, None)
@@ -33,7 +33,7 @@ class JaxFunction(Source):
 
     def export(self, opset: int, target: Target) -> Export:
         names: list[str] = []
-        found: list[tuple[marking.Call, Any]] = []
+        found: list[tuple[marking.ResizeArguments, Any]] = []
 
         def flat(*arrays: Any) -> tuple[Any, ...]:
             outputs = self._named(self._function(*arrays))
@@ -62,9 +62,9 @@ class JaxFunction(Source):
             {node: marking.site_of(node, *found[node.attributes["site"].as_int()]) for node in markers.markers(model)},
         )
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         watching = (
-            marking.intercepting(partial(_watched, watcher.resize)) if watcher and watcher.resize else nullcontext()
+            marking.intercepting(partial(_watched, observer.resize)) if observer and observer.resize else nullcontext()
         )
         # An accelerator's default for matrix products is far below float32.
         with progress.quietly(*_LOGGERS), running(self.label), watching, jax.default_matmul_precision("highest"):
@@ -91,14 +91,14 @@ def _for_inference(function: Any, label: str) -> Any:
 
 
 def _watched(
-    tell: Callable[[Sighting], None], call: marking.Call, real: Callable[..., Any], arrays: Sequence[Any]
+    tell: Callable[[ObservedCall], None], call: marking.ResizeArguments, real: Callable[..., Any], arrays: Sequence[Any]
 ) -> Any:
     def seen(y: Any, x: Any, *others: Any) -> None:
         def rerun(probe: np.ndarray) -> np.ndarray:
             with jax.default_matmul_precision("highest"):
                 return np.asarray(real(probe, *others))
 
-        tell(Sighting(Place(line=call.line), str(call), np.asarray(x), np.asarray(y), rerun))
+        tell(ObservedCall(Location(line=call.line), str(call), np.asarray(x), np.asarray(y), rerun))
 
     y = real(*arrays)
     jax.debug.callback(seen, y, *arrays, ordered=True)

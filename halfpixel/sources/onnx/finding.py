@@ -12,7 +12,7 @@ from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import failing_as, located
-from halfpixel.graph.markers import Site, all_nodes
+from halfpixel.graph.markers import MarkedResize, all_nodes
 from halfpixel.graph.values import label
 from halfpixel.resize.sizes import ByScale
 from halfpixel.sources.onnx.reading import is_resize, read
@@ -20,7 +20,7 @@ from halfpixel.sources.onnx.reading import is_resize, read
 _ORIGIN_KEY = "halfpixel.origin"
 
 
-def find_sites(model: ir.Model, target: Target) -> dict[ir.Node, Site]:
+def find_sites(model: ir.Model, target: Target) -> dict[ir.Node, MarkedResize]:
     """A function is inlined only if its callers need one of its resizes written in different ways."""
     while True:
         nodes = [node for node in all_nodes(model) if is_resize(node)]
@@ -34,7 +34,7 @@ def find_sites(model: ir.Model, target: Target) -> dict[ir.Node, Site]:
         InlinePass(criteria=owners.__contains__)(model)
 
 
-def _read_twin(model: ir.Model, target: Target) -> dict[int, list[Site]]:
+def _read_twin(model: ir.Model, target: Target) -> dict[int, list[MarkedResize]]:
     """What each resize node, by its number, means in each place where it runs."""
     twin, originals = model.clone(), [node for node in all_nodes(model) if is_resize(node)]
     if not originals:
@@ -50,7 +50,7 @@ def _read_twin(model: ir.Model, target: Target) -> dict[int, list[Site]]:
         name = label(originals[number])
         with located(f"node '{name}'"):
             site = read(node, twin.opset_imports[""], target)
-        found[number].append(replace(site, place=replace(site.place, path=name)))
+        found[number].append(replace(site, location=replace(site.location, path=name)))
         if _corrects_size(node, site):
             _infer(twin)
     return found
@@ -65,7 +65,7 @@ def _infer(twin: ir.Model) -> None:
     ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(twin)
 
 
-def _corrects_size(node: ir.Node, site: Site) -> bool:
+def _corrects_size(node: ir.Node, site: MarkedResize) -> bool:
     """ONNX infers 10 × 0.7 as 6 and the runtimes make it 7, so the twin gets scales on which all agree."""
     resize, inferred = site.resize, node.outputs[0].shape
     sizes = [dim.size for dim in resize.output.dims]

@@ -15,15 +15,15 @@ from halfpixel.convert.planning.faults import SLOW_KERNEL
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph import onnx_files, subgraphs
-from halfpixel.graph.markers import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Place, Site, markers
+from halfpixel.graph.markers import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Location, MarkedResize, markers
 from halfpixel.graph.values import constant_of, declare, label, real_inputs, spec_of
-from halfpixel.runtimes.onnxruntime import Session
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors, noise
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.interface import Interface, Request, named_examples, renamed
 from halfpixel.sources.onnx.finding import find_sites
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 
 # The first opset with all that a table for varying sizes needs.
 _TABLE_OPSET = 11
@@ -43,7 +43,7 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
     return specs
 
 
-class OnnxModel(Source):
+class OnnxSource(Source):
     def __init__(self, model: ir.Model, request: Request, title: str, path: Path | None = None) -> None:
         self._model, self._path, self.label = model, path, title
         own = input_specs(model)
@@ -72,20 +72,20 @@ class OnnxModel(Source):
             return _upgraded(export)
         return export
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         feeds = {self._own_names[name]: x for name, x in inputs.items()}
         outputs = self._session.run(feeds)
-        if watcher:
-            self._watch(feeds, watcher)
+        if observer:
+            self._watch(feeds, observer)
         return {name: outputs[own] for name, own in self._outputs.items()}
 
-    def run_resizes_alone(self) -> list[Sighting]:
+    def run_resizes_alone(self) -> list[ObservedCall]:
         """For a model that can't run whole: each resize on noise, where its other inputs are constants."""
         shapes = {node.outputs[0].name: _some_input(node, site) for node, site in self._sites.items()}
         sightings = []
-        for region in subgraphs.find(self._oracle):
+        for subgraph in subgraphs.find(self._oracle):
             with suppress(HalfpixelError):
-                if region.exit.name in shapes and (run := region.run_alone(shapes[region.exit.name])):
+                if subgraph.exit.name in shapes and (run := subgraph.run_alone(shapes[subgraph.exit.name])):
                     sightings.append(_sighting(run))
         return sightings
 
@@ -94,7 +94,7 @@ class OnnxModel(Source):
         return not self._departures
 
     @cached_property
-    def _sites(self) -> dict[ir.Node, Site]:
+    def _sites(self) -> dict[ir.Node, MarkedResize]:
         return find_sites(self._inlined, Target.ONNXRUNTIME)
 
     @cached_property
@@ -105,7 +105,7 @@ class OnnxModel(Source):
         return model
 
     @cached_property
-    def _departures(self) -> dict[ir.Node, Site]:
+    def _departures(self) -> dict[ir.Node, MarkedResize]:
         """The resizes for which ONNX Runtime is no oracle."""
         return {node: site for node, site in self._sites.items() if site.fault not in (None, SLOW_KERNEL)}
 
@@ -117,35 +117,37 @@ class OnnxModel(Source):
         return self._inlined
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self._oracle) if self._departures else Session(self._model, self._path)
+    def _session(self) -> OnnxRuntimeRunner:
+        return OnnxRuntimeRunner(self._oracle) if self._departures else OnnxRuntimeRunner(self._model, self._path)
 
     @cached_property
-    def _exposed(self) -> subgraphs.Exposed:
+    def _exposed(self) -> subgraphs.SubgraphObserver:
         found = subgraphs.find(self._oracle)
-        return subgraphs.Exposed(self._oracle, [region for region in found if region.entry and not region.is_pooling])
+        return subgraphs.SubgraphObserver(
+            self._oracle, [subgraph for subgraph in found if subgraph.entry and not subgraph.is_pooling]
+        )
 
-    def _watch(self, feeds: Tensors, watcher: Watcher) -> None:
-        if watcher.resize:
+    def _watch(self, feeds: Tensors, observer: Observer) -> None:
+        if observer.resize:
             for run in self._exposed.run(feeds):
-                watcher.resize(_sighting(run))
-        if watcher.tensor:
+                observer.resize(_sighting(run))
+        if observer.tensor:
             for node, tensor in subgraphs.inner_tensors(self._oracle, feeds):
-                watcher.tensor(Place(label(node)), tensor)
+                observer.tensor(Location(label(node)), tensor)
 
 
-def _sighting(run: subgraphs.Run) -> Sighting:
+def _sighting(run: subgraphs.SubgraphRun) -> ObservedCall:
     assert run.input is not None
     # ONNX Runtime truncates a filtered integer, so the order of its additions shows.
     filters_integers = (
-        run.input.dtype.kind in "iu" and run.region.node.attributes.get_string("mode", "nearest") != "nearest"
+        run.input.dtype.kind in "iu" and run.subgraph.node.attributes.get_string("mode", "nearest") != "nearest"
     )
-    return Sighting(
-        Place(run.region.name), run.region.node.op_type, run.input, run.output, run.rerun, int(filters_integers)
+    return ObservedCall(
+        Location(run.subgraph.name), run.subgraph.node.op_type, run.input, run.output, run.rerun, int(filters_integers)
     )
 
 
-def _some_input(node: ir.Node, site: Site) -> np.ndarray:
+def _some_input(node: ir.Node, site: MarkedResize) -> np.ndarray:
     """Noise that the node takes, where a plugin in front of it hides its input's shape."""
     spec, resized = site.resize.input, [axis.index for axis in site.resize.axes]
     sizes = constant_of(node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attributes else None
@@ -154,7 +156,7 @@ def _some_input(node: ir.Node, site: Site) -> np.ndarray:
     return noise(spec.dtype, shape, np.random.default_rng(0))
 
 
-def _needs_computed_table(site: Site) -> bool:
+def _needs_computed_table(site: MarkedResize) -> bool:
     return bool(site.fault) and len(site.resize.tables()) < len(site.resize.axes)
 
 

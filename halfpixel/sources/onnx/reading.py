@@ -4,10 +4,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from halfpixel.convert.planning.faults import Spelling, fault_of
+from halfpixel.convert.planning.faults import NodeEncoding, fault_of
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.markers import Place, Site, Socket
+from halfpixel.graph.markers import Location, MarkedResize, OperandInput
 from halfpixel.graph.values import dims_of, label
 from halfpixel.mappings import onnx
 from halfpixel.mappings.descriptors import validate
@@ -20,7 +20,7 @@ def is_resize(node: ir.Node) -> bool:
     return node.domain == "" and node.op_type in ("Resize", "Upsample")
 
 
-def read(node: ir.Node, opset: int, target: Target) -> Site:
+def read(node: ir.Node, opset: int, target: Target) -> MarkedResize:
     """The node must be in a graph whose shapes are inferred."""
     inputs = _Inputs(node, opset)
     attributes = {name: attribute.value for name, attribute in node.attributes.items() if name != "scales"}
@@ -36,14 +36,16 @@ def read(node: ir.Node, opset: int, target: Target) -> Site:
     regions = call.regions(inputs.numbers("roi", 2 * len(axes)) if crops else None)
     resize = call.along(_without_batch(rules, call), regions)
 
-    spelling = Spelling(
+    spelling = NodeEncoding(
         has_sizes=bool(sizes),
         has_computed_scales=not sizes and inputs.is_computed("scales"),
         has_integer_coefficient=isinstance(attributes.get("cubic_coeff_a"), int),
     )
     fault = fault_of(call, resize, spelling, target)
     kept_because = None if fault else f"{target} computes it as it is meant"
-    return Site(resize, str(call.settings()), Place(label(node)), tuple(inputs.sockets), kept_because, fault)
+    return MarkedResize(
+        resize, str(call.settings()), Location(label(node)), tuple(inputs.operand_inputs), kept_because, fault
+    )
 
 
 class _Inputs:
@@ -55,7 +57,7 @@ class _Inputs:
         names = ("roi", "scales", "sizes") if opset >= 11 else ("scales",)
         listed = zip(names, enumerate(node.inputs[1:], start=1), strict=False)
         self._given = {name: (position, value) for name, (position, value) in listed if value is not None}
-        self.sockets: list[Socket] = []
+        self.operand_inputs: list[OperandInput] = []
 
     def spec(self) -> TensorSpec:
         """Behind a plugin, nothing may be known about the image."""
@@ -87,8 +89,10 @@ class _Inputs:
             return int(amount) if name == "sizes" else float(amount)
         position, value = self._given[name]
         usual = DType.S64 if name == "sizes" else DType.F32
-        self.sockets.append(Socket(position, element, DType.of(value.dtype.numpy()) if value.dtype else usual))
-        return Operand(len(self.sockets) - 1)
+        self.operand_inputs.append(
+            OperandInput(position, element, DType.of(value.dtype.numpy()) if value.dtype else usual)
+        )
+        return Operand(len(self.operand_inputs) - 1)
 
 
 def _with_ratios(rules: dict[int, SizeRule], sizes: dict[int, Amount], x: ir.Value) -> dict[int, SizeRule]:

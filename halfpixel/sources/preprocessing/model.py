@@ -19,13 +19,13 @@ from halfpixel.sources import hub
 from halfpixel.sources.interface import Request, as_array
 from halfpixel.sources.preprocessing import oracle, processors
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps
-from halfpixel.sources.source import Source, Watcher
+from halfpixel.sources.source import Observer, Source
 
 # The exact forms need Range, and Gather with negative axes.
 _LOWEST_OPSET = 11
 
 
-class Preprocessed(Source):
+class PreprocessedSource(Source):
     def __init__(self, source: Any, request: Request, preprocess: Any, load: Callable[[Any, Request], Source]) -> None:
         if isinstance(preprocess, str) and preprocess.strip().lower() == "auto":
             if not (isinstance(source, str) and source[:3].lower() == "hf:"):
@@ -72,13 +72,13 @@ class Preprocessed(Source):
         prepend_pipeline.prepend(export, self.pipeline)
         return export
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
-        return self._model.run({**inputs, self._name: self._preprocessed(inputs[self._name], watcher)}, watcher)
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+        return self._model.run({**inputs, self._name: self._preprocessed(inputs[self._name], observer)}, observer)
 
-    def _preprocessed(self, image: Any, watcher: Watcher | None) -> Any:
+    def _preprocessed(self, image: Any, observer: Observer | None) -> Any:
         if image.ndim != self.pipeline.raw.rank:
             raise HalfpixelError(f"the image is {TensorSpec.of(image)}, which doesn't fit {self.pipeline.raw}")
-        ours = oracle.run(self.pipeline, image, watcher)
+        ours = oracle.run(self.pipeline, image, observer)
         return processors.process(self._processor, image) if self._processor else ours
 
 

@@ -5,24 +5,24 @@ from fractions import Fraction
 import numpy as np
 
 from halfpixel.convert.planning.planner import levels_off
-from halfpixel.graph.markers import Place
-from halfpixel.mappings.schema import Call, ImageCall
+from halfpixel.graph.markers import Location
+from halfpixel.mappings.schema import Descriptor, ImageDescriptor
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
-from halfpixel.sources.source import Sighting, Watcher
+from halfpixel.sources.source import ObservedCall, Observer
 
 
-def run(pipeline: Pipeline, image: np.ndarray, watcher: Watcher | None = None) -> np.ndarray:
+def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None) -> np.ndarray:
     x, steps = _arranged(image, pipeline.raw_layout, pipeline.resize_layout), pipeline.steps
     if pipeline.call is not None and pipeline.resize is not None:
         call = _sized(pipeline.call, pipeline, x)
         resized = oracle.run(call, x)
-        if watcher and watcher.resize:
+        if observer and observer.resize:
             levels = 0 if DType.of(resized.dtype).is_float else levels_off(pipeline.resize)
-            watcher.resize(
-                Sighting(
-                    Place("preprocess"),
+            observer.resize(
+                ObservedCall(
+                    Location("preprocess"),
                     pipeline.describe_resize(),
                     x,
                     resized,
@@ -49,7 +49,7 @@ def _arranged(x: np.ndarray, source: str, wanted: str) -> np.ndarray:
     return np.ascontiguousarray(np.expand_dims(x.transpose(order), added))
 
 
-def _sized(call: Call, pipeline: Pipeline, x: np.ndarray) -> Call:
+def _sized(call: Descriptor, pipeline: Pipeline, x: np.ndarray) -> Descriptor:
     """The size is worked out apart from the graph's rule, so that a check compares two calculations."""
     call = call.with_input(TensorSpec.of(x))
     height, width = lengths = [x.shape[pipeline.resize_layout.index(letter)] for letter in "HW"]
@@ -60,5 +60,5 @@ def _sized(call: Call, pipeline: Pipeline, x: np.ndarray) -> Call:
         size = [max(1, round(length * ratio)) for length in lengths]
     else:
         return call
-    assert isinstance(call, ImageCall)
+    assert isinstance(call, ImageDescriptor)
     return call.model_copy(update=call.size_arguments(*size))

@@ -9,8 +9,18 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.mappings.descriptors import call_class, named_fields, parse_descriptor, validate
-from halfpixel.mappings.schema import Call, ImageCall, Number, Numbers, Size, Sizes, one_of, per_axis, spelling
+from halfpixel.mappings.descriptors import named_fields, parse_descriptor, schema_for, validate
+from halfpixel.mappings.schema import (
+    Descriptor,
+    ImageDescriptor,
+    Number,
+    Numbers,
+    Size,
+    Sizes,
+    one_of,
+    per_axis,
+    spelling,
+)
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Fit, FitRounding, KeepAspect
 from halfpixel.shapes.notation import parse_shape
@@ -83,14 +93,14 @@ class Pipeline:
         return self.steps.layout or ("NCHW" if self.raw_layout == "NCHW" else "NHWC")
 
     @cached_property
-    def call(self) -> Call | None:
+    def call(self) -> Descriptor | None:
         """Where the size keeps the aspect, this has a stand-in for it."""
         if self.steps.resize is None:
             return None
         fields = named_fields(self.steps.resize, "resize")
-        kind = call_class(fields)
+        kind = schema_for(fields)
         if self._box is not None:
-            if not issubclass(kind, ImageCall):
+            if not issubclass(kind, ImageDescriptor):
                 raise HalfpixelError("shortest_edge and letterbox work with pillow, opencv, torch and tensorflow")
             if sized := [
                 name for name in fields if spelling(name) in ("size", "dsize", "scalefactor", "fx", "fy", "box")
@@ -104,7 +114,7 @@ class Pipeline:
 
     @cached_property
     def resize(self) -> Resize | None:
-        if not isinstance(self.call, ImageCall) or self._box is None:
+        if not isinstance(self.call, ImageDescriptor) or self._box is None:
             return self.call.resize() if self.call else None
         box = tuple(zip(map(self.resize_layout.index, "HW"), self._box, strict=True))
         fit = (Fit.AROUND, FitRounding.FLOOR) if self.steps.shortest_edge else (Fit.INSIDE, FitRounding.NEAREST)
@@ -150,7 +160,7 @@ class Pipeline:
     @property
     def _is_torch(self) -> bool:
         return (
-            self.steps.resize is not None and call_class(named_fields(self.steps.resize, "resize")).framework == "torch"
+            self.steps.resize is not None and schema_for(named_fields(self.steps.resize, "resize")).framework == "torch"
         )
 
     @property

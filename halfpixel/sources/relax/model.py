@@ -14,15 +14,15 @@ from halfpixel import progress
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as, located
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Place, Site
+from halfpixel.graph.markers import Export, Location, MarkedResize
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.mappings.schema import Call
+from halfpixel.mappings.schema import Descriptor
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
 from halfpixel.sources.descriptor.model import new_model
 from halfpixel.sources.interface import Interface, Request, named_examples
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 
 _RESIZES = ("relax.image.resize2d", "relax.image.resize3d")
 _TRANSPOSE = "relax.permute_dims"
@@ -30,10 +30,10 @@ _TRANSPOSE = "relax.permute_dims"
 
 def load_module(path: Path, request: Request) -> Source:
     with failing_as(f"{path} is not a module from tvm.ir.save_json"):
-        return RelaxModule(tvm.ir.load_json(path.read_text(encoding="utf-8-sig")), request, str(path))
+        return RelaxSource(tvm.ir.load_json(path.read_text(encoding="utf-8-sig")), request, str(path))
 
 
-class RelaxModule(Source):
+class RelaxSource(Source):
     def __init__(self, module: Any, request: Request, label: str) -> None:
         if not isinstance(module, tvm.IRModule):
             raise HalfpixelError(f"{label} is not an IRModule")
@@ -103,14 +103,14 @@ class RelaxModule(Source):
             for variable, expression in _bindings(function):
                 if _operator(expression) in _RESIZES:
                     site = _site(expression, _spec(expression.args[0]), f"{name}/{_name(variable)}")
-                    found[markers.marker([typed_value("x", site.resize.input)], site.place.path, ir.Value())] = site
+                    found[markers.marker([typed_value("x", site.resize.input)], site.location.path, ir.Value())] = site
         return Export(new_model(ir.Graph([], [], nodes=[], opset_imports={"": opset})), found)
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         with failing_as(f"TVM can't run {self.label}"):
             machine = relax.VirtualMachine(self._compiled, tvm.cpu())
-            if watcher and watcher.resize:
-                machine.set_instrument(partial(_instrument, watcher.resize))
+            if observer and observer.resize:
+                machine.set_instrument(partial(_instrument, observer.resize))
             result = machine[self._entry](*(tvm.runtime.tensor(inputs[name]) for name in self.declaration.specs))
             return {name: y.numpy() for name, y in self._named(result, tvm.runtime.Tensor).items()}
 
@@ -135,7 +135,7 @@ def _instrument(tell: Any, function: Any, name: str, is_before: bool, result: An
         function(tvm.runtime.tensor(probe), output, *others)
         return np.asarray(output.numpy())
 
-    tell(Sighting(Place(name), name[:8], x, y, rerun))
+    tell(ObservedCall(Location(name), name[:8], x, y, rerun))
 
 
 def _bindings(function: Any) -> Iterator[tuple[Any, Any]]:
@@ -174,10 +174,12 @@ def _spec(expression: Any) -> TensorSpec:
     return TensorSpec(DType.named(str(kind.dtype)), tuple(dims))
 
 
-def _site(expression: Any, spec: TensorSpec, path: str) -> Site:
+def _site(expression: Any, spec: TensorSpec, path: str) -> MarkedResize:
     with located(path):
         sizes = [getattr(size, "value", None) for size in getattr(expression.args[1], "values", [None])]
         if None in sizes:
             raise HalfpixelError("its output size is symbolic; bind it first, with relax.transform.BindSymbolicVars")
-        call: Call = parse_descriptor({"framework": "tvm", "input": spec, "size": sizes, "attrs": expression.attrs})
-        return Site(call.resize(), str(call), Place(path), descriptor=call)
+        call: Descriptor = parse_descriptor(
+            {"framework": "tvm", "input": spec, "size": sizes, "attrs": expression.attrs}
+        )
+        return MarkedResize(call.resize(), str(call), Location(path), descriptor=call)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from halfpixel.convert.emitting.crops import crop_and_resize
 from halfpixel.errors import HalfpixelError, failing_as, located, require
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Place, Site, Socket
+from halfpixel.graph.markers import Export, Location, MarkedResize, OperandInput
 from halfpixel.graph.values import constant_of
 from halfpixel.mappings import tensorflow as mapping
 from halfpixel.resize.coordinates import Affine, Coordinates
@@ -94,32 +94,35 @@ def _mark(seen: list[_Seen], graph: Any, node: Any, name: str, arguments: Any) -
     return node
 
 
-def _site(node: ir.Node, seen: _Seen, is_plain: bool) -> Site:
-    sockets: list[Socket] = []
+def _site(node: ir.Node, seen: _Seen, is_plain: bool) -> MarkedResize:
+    operand_inputs: list[OperandInput] = []
 
     def pair(position: int, dtype: DType) -> list[Any]:
         if (known := constant_of(node.inputs[position])) is not None:
             return list(known.tolist())
-        sockets.extend(Socket(position, element, dtype) for element in (0, 1))
-        return [Operand(len(sockets) - 2), Operand(len(sockets) - 1)]
+        operand_inputs.extend(OperandInput(position, element, dtype) for element in (0, 1))
+        return [Operand(len(operand_inputs) - 2), Operand(len(operand_inputs) - 1)]
 
-    attributes, call, place = seen.attributes, describe(seen.operator, seen.attributes), Place(seen.name)
+    attributes, call, location = seen.attributes, describe(seen.operator, seen.attributes), Location(seen.name)
     if seen.operator == "CropAndResize":
         sizes = [ToSize(size) for size in pair(3, DType.S32)]
         resize = mapping.crop_and_resize(
             seen.input, sizes, attributes.get("method", "bilinear"), attributes.get("extrapolation_value", 0.0)
         )
-        return Site(resize, call, place, tuple(sockets), per_box=crop_and_resize)
+        return MarkedResize(resize, call, location, tuple(operand_inputs), per_box=crop_and_resize)
     sizes = [ToSize(size) for size in pair(1, DType.S32)]
     if seen.operator in _METHODS:
         flags = (bool(attributes.get(name)) for name in ("align_corners", "half_pixel_centers"))
-        return Site(
-            mapping.resize_kernel(seen.input, sizes, _METHODS[seen.operator], *flags), call, place, tuple(sockets)
+        return MarkedResize(
+            mapping.resize_kernel(seen.input, sizes, _METHODS[seen.operator], *flags),
+            call,
+            location,
+            tuple(operand_inputs),
         )
 
     coordinates: Sequence[Coordinates] = [mapping.RESIZE_GRID] * 2
     scales, shifts = constant_of(node.inputs[2]), constant_of(node.inputs[3])
-    if scales is not None and not sockets and all(dim.size for dim in seen.input.dims[1:3]):
+    if scales is not None and not operand_inputs and all(dim.size for dim in seen.input.dims[1:3]):
         lengths = np.array(
             [[size.size, dim.size] for size, dim in zip(sizes, seen.input.dims[1:3], strict=True)], np.float32
         )
@@ -127,8 +130,11 @@ def _site(node: ir.Node, seen: _Seen, is_plain: bool) -> Site:
     if not is_plain or shifts is None or shifts.any():
         coordinates = list(map(Affine, pair(2, DType.F32), pair(3, DType.F32)))
     kernel, antialias = attributes.get("kernel_type", "lanczos3").lower(), bool(attributes.get("antialias", True))
-    return Site(
-        mapping.scale_and_translate(seen.input, sizes, coordinates, kernel, antialias), call, place, tuple(sockets)
+    return MarkedResize(
+        mapping.scale_and_translate(seen.input, sizes, coordinates, kernel, antialias),
+        call,
+        location,
+        tuple(operand_inputs),
     )
 
 

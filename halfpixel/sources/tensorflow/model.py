@@ -12,17 +12,17 @@ from halfpixel import archives, progress
 from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as, require
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Place
+from halfpixel.graph.markers import Export, Location
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
 from halfpixel.sources.interface import Interface, Request, named_examples, parameter_names
-from halfpixel.sources.source import Sighting, Source, Watcher
+from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.tensorflow import marking
 from halfpixel.sources.user_code import running
 
 _LOGGERS = ("tensorflow", "tf2onnx", "absl")
 # A call with one tensor for each input, in order.
-Call = Callable[..., Any]
+FlatFunction = Callable[..., Any]
 
 
 def load(source: Any, request: Request, label: str) -> Source:
@@ -36,11 +36,13 @@ def load(source: Any, request: Request, label: str) -> Source:
         raise HalfpixelError(f"{label} is not a Keras model, a tf.function or a SavedModel")
     signature = getattr(source, "input_signature", None)
     names = parameter_names(getattr(source, "python_function", source), request, len(signature) if signature else None)
-    return Function(source, dict(zip(names, map(_spec, signature or [None] * len(names)), strict=True)), request, label)
+    return TensorFlowSource(
+        source, dict(zip(names, map(_spec, signature or [None] * len(names)), strict=True)), request, label
+    )
 
 
 def load_keras(path: Path, request: Request) -> Source:
-    archives.require_modest(path)
+    archives.require_safe_size(path)
     progress.step(f"Loading {path}")
     keras = require("keras", "halfpixel[tensorflow]", purpose="a .keras file")
     with progress.quietly(*_LOGGERS), failing_as(f"{path} doesn't load in Keras's safe mode"):
@@ -65,7 +67,7 @@ def _from_keras(model: Any, request: Request, label: str) -> Source:
         structure = structure[0] if structure and len(structure) == 1 else structure
     if structure is None:
         names = parameter_names(model.call, request, None)
-        return Function(partial(model, training=False), dict.fromkeys(names), request, label)
+        return TensorFlowSource(partial(model, training=False), dict.fromkeys(names), request, label)
     leaves = tf.nest.flatten(structure)
     names = (
         sorted(structure)
@@ -82,7 +84,7 @@ def _from_keras(model: Any, request: Request, label: str) -> Source:
             else result
         )
 
-    return Function(call, dict(zip(names, map(_spec, leaves), strict=True)), request, label)
+    return TensorFlowSource(call, dict(zip(names, map(_spec, leaves), strict=True)), request, label)
 
 
 def _from_signatures(saved: Any, request: Request, label: str) -> Source:
@@ -107,7 +109,7 @@ def _from_concrete(function: Any, request: Request, label: str, owner: Any = Non
         )
         return function(*args, **kwargs)
 
-    return Function(call, specs, request, label)
+    return TensorFlowSource(call, specs, request, label)
 
 
 def _spec(tensor: Any) -> TensorSpec | None:
@@ -118,8 +120,8 @@ def _spec(tensor: Any) -> TensorSpec | None:
     )
 
 
-class Function(Source):
-    def __init__(self, call: Call, own: Mapping[str, TensorSpec | None], request: Request, label: str) -> None:
+class TensorFlowSource(Source):
+    def __init__(self, call: FlatFunction, own: Mapping[str, TensorSpec | None], request: Request, label: str) -> None:
         self._call, self._request, self.label = call, request, label
         # As for PyTorch, an example without a declaration means that very shape.
         own = dict.fromkeys(own) if request.examples is not None and request.shapes is None else own
@@ -135,14 +137,14 @@ class Function(Source):
         markers.name_ends(export.model, list(self.declaration.specs), list(outputs))
         return export
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         with progress.quietly(*_LOGGERS), running(self.label):
             tensors = [tf.constant(inputs[name]) for name in self.declaration.specs]
             outputs = {name: np.asarray(y) for name, y in self._named(self._call(*tensors)).items()}
-            if watcher and watcher.resize:
+            if observer and observer.resize:
                 operations, fetch = self._resize_operations
                 for operation, (*given, y) in zip(operations, fetch(*tensors) if operations else (), strict=True):
-                    watcher.resize(_sighting(operation, given, y))
+                    observer.resize(_sighting(operation, given, y))
         return outputs
 
     def _named(self, result: Any) -> dict[str, Any]:
@@ -187,7 +189,7 @@ class Function(Source):
         ) if operations else None
 
 
-def _sighting(operation: Any, given: Sequence[Any], y: Any) -> Sighting:
+def _sighting(operation: Any, given: Sequence[Any], y: Any) -> ObservedCall:
     attributes = marking.settings_of(
         {name: operation.get_attr(name) for name in operation.node_def.attr if name[0] != "_"}
     )
@@ -198,6 +200,10 @@ def _sighting(operation: Any, given: Sequence[Any], y: Any) -> Sighting:
             getattr(tf.raw_ops, operation.type)(**dict(zip(names, [x, *given[1:]], strict=True)), **attributes)
         )
 
-    return Sighting(
-        Place(operation.name), marking.describe(operation.type, attributes), np.asarray(given[0]), np.asarray(y), rerun
+    return ObservedCall(
+        Location(operation.name),
+        marking.describe(operation.type, attributes),
+        np.asarray(given[0]),
+        np.asarray(y),
+        rerun,
     )

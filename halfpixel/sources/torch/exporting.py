@@ -11,7 +11,7 @@ from halfpixel import progress
 from halfpixel.convert.passes import shape_guards
 from halfpixel.errors import HalfpixelError, summary
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Doubt, Export, Site
+from halfpixel.graph.markers import Export, MarkedResize, ShapeGuard
 from halfpixel.graph.values import names_in
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.sources.torch import marking
@@ -62,7 +62,7 @@ def to_export(program: Any, declaration: Declaration, outputs: Sequence[str], op
     model, decomposed = exported.model, exported.exported_program
     _keep_tensor_ends(model, decomposed)
     symbols = Symbols(list(user_inputs(decomposed).values()), declaration)
-    marked: list[Site] = []
+    marked: list[MarkedResize] = []
     for node, fx in marking.with_fx_nodes(model, decomposed):
         if node.domain == markers.MARKER_DOMAIN:
             node.attributes["site"] = ir.AttrInt64("site", len(marked))
@@ -89,7 +89,7 @@ def _is_rest_of_resize(node: Any) -> bool:
     return "index" in str(node.target) and "upsample" in origin
 
 
-def _doubts(symbols: Symbols) -> list[Doubt]:
+def _doubts(symbols: Symbols) -> list[ShapeGuard]:
     found = list(symbols.doubts())
     for doubt, pins in found:
         if pins:

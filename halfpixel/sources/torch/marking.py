@@ -12,8 +12,8 @@ import torch
 
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.graph import markers
-from halfpixel.graph.builder import Builder
-from halfpixel.graph.markers import Place, Site, Socket
+from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.markers import Location, MarkedResize, OperandInput
 from halfpixel.mappings.torch import upsample
 from halfpixel.resize.sizes import ByScale, Operand, Proportional, SizeRule, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec
@@ -57,7 +57,7 @@ def with_fx_nodes(model: ir.Model, program: Any) -> Iterator[tuple[ir.Node, Any]
         yield from ((node, fx_nodes[node.name]) for node in list(graph) if node.name in fx_nodes)
 
 
-def site_of(fx: Any, symbols: Symbols, prefix: str) -> Site:
+def site_of(fx: Any, symbols: Symbols, prefix: str) -> MarkedResize:
     operator = fx.target.overloadpacket.__name__
     schema = fx.target._schema.arguments
     arguments = {formal.name: value for formal, value in zip(schema, fx.args, strict=False)} | fx.kwargs
@@ -66,7 +66,7 @@ def site_of(fx: Any, symbols: Symbols, prefix: str) -> Site:
     scales = [arguments.get(formal.name) for formal in schema if re.fullmatch(r"scales(_[dhw])?", formal.name)]
 
     sizes: list[SizeRule] = []
-    sockets: list[Socket] = []
+    operand_inputs: list[OperandInput] = []
     for axis in range(-count, 0):
         scale = scales[axis] if scales and scales[axis] and scales[axis] > 0 else None
         if arguments.get("output_size") is None:
@@ -79,15 +79,17 @@ def site_of(fx: Any, symbols: Symbols, prefix: str) -> Site:
         elif scale is None and (ratio := symbols.ratio(y.shape[axis], x.shape[axis])):
             sizes.append(Proportional(ratio))
         else:
-            sizes.append(ToSize(Operand(len(sockets), dim), scale))
-            sockets.append(Socket(computed))
+            sizes.append(ToSize(Operand(len(operand_inputs), dim), scale))
+            operand_inputs.append(OperandInput(computed))
 
     spec = TensorSpec(DType.named(str(x.dtype)), tuple(map(symbols.dim, x.shape)))
     mode, corners, antialias = MODES[operator], bool(arguments.get("align_corners")), operator.endswith("_aa")
-    place = _place(fx, prefix)
-    with located(str(place) or fx.name):
+    location = _place(fx, prefix)
+    with located(str(location) or fx.name):
         resize = upsample(spec, sizes, mode, corners, antialias, _is_channels_last(x))
-    return Site(resize, describe(mode, corners, antialias, arguments.get("scale_factors")), place, tuple(sockets))
+    return MarkedResize(
+        resize, describe(mode, corners, antialias, arguments.get("scale_factors")), location, tuple(operand_inputs)
+    )
 
 
 def mend_rounded_size(node: ir.Node, fx: Any, symbols: Symbols, model: ir.Model, prefix: str) -> None:
@@ -104,7 +106,7 @@ def mend_rounded_size(node: ir.Node, fx: Any, symbols: Symbols, model: ir.Model,
             f"{_place(fx, prefix)}: a size is rounded in float64 here, so it must be stored for each input size; "
             f"declare {' and '.join(mesh)} with a narrower range, or compute the size in integers"
         )
-    builder = Builder(str(node.name), model.opset_imports[""])
+    builder = NodeBuilder(str(node.name), model.opset_imports[""])
     cell: Any = 0
     for name, values in mesh.items():
         position, axis, dim = next(
@@ -135,7 +137,7 @@ def _is_channels_last(fake: Any) -> bool:
     return is_channels_last(torch.empty_strided(shape, strides, device="meta"))
 
 
-def _place(fx: Any, prefix: str) -> Place:
+def _place(fx: Any, prefix: str) -> Location:
     paths = [path for path, _ in fx.meta.get("nn_module_stack", {}).values()]
     path = paths[-1].removeprefix(prefix).lstrip(".") if paths else ""
-    return Place(path, line_in(fx.meta.get("stack_trace") or ""))
+    return Location(path, line_in(fx.meta.get("stack_trace") or ""))

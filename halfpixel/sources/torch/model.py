@@ -13,27 +13,27 @@ from halfpixel.graph.markers import Export
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.interface import Interface, Request, as_array
-from halfpixel.sources.source import Source, Watcher
+from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch.base import TorchSource, exporter, quietly
-from halfpixel.sources.torch.observing import run_watched
-from halfpixel.sources.torch.program import Program
+from halfpixel.sources.torch.observing import run_observed
+from halfpixel.sources.torch.program import ProgramSource
 from halfpixel.sources.torch.signature import Arguments
 from halfpixel.sources.user_code import running
 
 
 def load(source: Any, request: Request, label: str) -> Source:
     if isinstance(source, torch.export.ExportedProgram):
-        return Program(source, request, label)
+        return ProgramSource(source, request, label)
     if isinstance(source, torch.jit.ScriptModule):
         raise HalfpixelError(
             f"{label} is TorchScript, which PyTorch's exporter doesn't take; give the original nn.Module"
         )
     if not isinstance(source, torch.nn.Module):
         raise HalfpixelError(f"{label} is not a torch.nn.Module or an ExportedProgram")
-    return Module(source, request, label)
+    return ModuleSource(source, request, label)
 
 
-class Module(TorchSource):
+class ModuleSource(TorchSource):
     def __init__(self, model: Any, request: Request, label: str) -> None:
         # torch.compile and DataParallel only wrap the model.
         while isinstance(model, torch.nn.DataParallel) or hasattr(model, "_orig_mod"):
@@ -72,7 +72,7 @@ class Module(TorchSource):
                 raise
             return exporting.to_export(program, self.declaration, names, opset, "model")  # type: ignore[no-any-return]
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         tensors = self._tensors(inputs, self._model)
 
         def call() -> Any:
@@ -86,8 +86,8 @@ class Module(TorchSource):
             running(f"{self.label} on {shapes}"),
         ):
             result = (
-                run_watched(self._model, watcher, call, sizes_vary=bool(self.declaration.variables))
-                if watcher
+                run_observed(self._model, observer, call, sizes_vary=bool(self.declaration.variables))
+                if observer
                 else call()
             )
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}

@@ -15,9 +15,9 @@ from halfpixel.graph.markers import Export
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
 from halfpixel.sources.interface import Interface, Request, as_array, named_examples
-from halfpixel.sources.source import Source, Watcher
+from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch.base import TorchSource, exporter, quietly
-from halfpixel.sources.torch.observing import run_watched
+from halfpixel.sources.torch.observing import run_observed
 from halfpixel.sources.user_code import running
 
 
@@ -31,10 +31,10 @@ def load(path: Path, request: Request) -> Source:
         path.open("rb") as file,
     ):
         program = torch.export.load(file)
-    return Program(program, request, str(path))
+    return ProgramSource(program, request, str(path))
 
 
-class Program(TorchSource):
+class ProgramSource(TorchSource):
     def __init__(self, program: Any, request: Request, label: str) -> None:
         self._program, self._request, self.label = program, request, label
         self._require_eval_mode()
@@ -68,7 +68,7 @@ class Program(TorchSource):
         with quietly():
             return exporter().to_export(self._exportable(), self.declaration, names, opset, "")  # type: ignore[no-any-return]
 
-    def run(self, inputs: Tensors, watcher: Watcher | None = None) -> Tensors:
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         with quietly(), torch.no_grad(), running(self.label):
             module = self._module
             leaves = self._with_constants(self._tensors(inputs, module))
@@ -79,7 +79,9 @@ class Program(TorchSource):
                 return pytree.tree_unflatten(flat, self._program.call_spec.out_spec)
 
             result = (
-                run_watched(module, watcher, call, sizes_vary=bool(self.declaration.variables)) if watcher else call()
+                run_observed(module, observer, call, sizes_vary=bool(self.declaration.variables))
+                if observer
+                else call()
             )
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 

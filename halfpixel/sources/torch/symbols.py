@@ -14,7 +14,7 @@ import numpy as np
 import sympy
 import torch
 
-from halfpixel.graph.markers import Doubt
+from halfpixel.graph.markers import ShapeGuard
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import UNKNOWN, Dim, Variable
 from halfpixel.sources.user_code import line_in, users_line
@@ -125,7 +125,7 @@ class Symbols:
         except KeyError:
             return None
 
-    def doubts(self) -> Iterator[tuple[Doubt, bool]]:
+    def doubts(self) -> Iterator[tuple[ShapeGuard, bool]]:
         """Each assumption of the export that a declared size breaks, and whether it holds at one size only."""
         for condition, line in self._assumptions():
             mesh = self.mesh(condition)
@@ -139,14 +139,14 @@ class Symbols:
             pins = holds is not None and len(mesh) == 1 and isinstance(condition, sympy.Eq) and holds.sum() == 1
             for point in (broken[0], broken[len(broken) // 2]):
                 values = {name: int(along.flat[i]) for (name, along), i in zip(mesh.items(), point, strict=True)}
-                yield Doubt(text, line or "the model", self.declaration.preferred() | values), pins
+                yield ShapeGuard(text, line or "the model", self.declaration.preferred() | values), pins
 
     def _assumptions(self) -> Iterator[tuple[Any, str]]:
         if self.environment is None:
             return
         for guard in self.environment.guards:
-            place = guard.sloc.framework_loc
-            frames = [(place.filename, place.lineno)] if isinstance(place, traceback.FrameSummary) else []
+            location = guard.sloc.framework_loc
+            frames = [(location.filename, location.lineno)] if isinstance(location, traceback.FrameSummary) else []
             yield guard.expr, users_line(frames) or line_in(str(guard.sloc.maybe_user_loc or ""))
         for assertions in self.environment.deferred_runtime_asserts.values():
             for assertion in assertions:
