@@ -10,8 +10,8 @@ import halfpixel
 from benchmarks import cases
 from benchmarks.measuring import Row, fastest, table
 from halfpixel.convert.results import EngineResult
+from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
-from halfpixel.runtimes.tensorrt.products import gpu
 
 _LAUNCHES = 100
 

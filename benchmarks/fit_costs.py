@@ -9,11 +9,12 @@ from benchmarks import cases
 from benchmarks.measuring import fastest, on_one_thread
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.planning import costs, planner
-from halfpixel.convert.planning.plan import Band, Plan, TableSource, Target
+from halfpixel.convert.planning.plan import Band, Plan, TableSource
 from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.editing import new_model
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.sources.descriptor.model import new_model
+from halfpixel.runtimes.targets import Target
 
 counts, times, groups = [], [], []
 for number, case in enumerate(case for case in (*cases.BICUBIC, *cases.ANTIALIASED) if not case.varies):

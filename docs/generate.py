@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from halfpixel.convert.planning import matching, native
-from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.tensorrt import layer_attributes
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.targets import Target
 
 # Height and width, in and out: a lone pixel, enlarging on both axes, and a seeded mix.
 _RANDOM = random.Random(0)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from halfpixel.errors import HalfpixelError, UnavailableError
 
 if TYPE_CHECKING:
+    from halfpixel.convert.add_resize import add_resize
     from halfpixel.convert.api import explain, to_onnx, to_tensorrt
     from halfpixel.diagnostics.identification import identify
     from halfpixel.parity.api import check, record
-    from halfpixel.runtimes.tensorrt.layers import add_resize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "add_resize": "runtimes.tensorrt.layers",
+    "add_resize": "convert.add_resize",
     "check": "parity.api",
     "explain": "convert.api",
     "identify": "diagnostics.identification",

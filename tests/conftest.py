@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from halfpixel.runtimes.tensorrt.products import gpu
+from halfpixel.runtimes.gpu import gpu
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

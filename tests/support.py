@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 import halfpixel
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.runtimes.tensorrt.products import gpu
+from halfpixel.runtimes.gpu import gpu
 from halfpixel.sources.descriptor import oracle
 
 ROOT = Path(__file__).parents[1]

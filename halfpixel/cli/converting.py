@@ -10,10 +10,11 @@ from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.parity.api import check
 from halfpixel.parity.report.results import Report, Status
-from halfpixel.runtimes.tensorrt import builder, products
+from halfpixel.runtimes.tensorrt import products
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.examples import first_of
-from halfpixel.sources.interface import Request
 from halfpixel.sources.loading import load
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 
@@ -72,7 +73,7 @@ def _validate(given: Given) -> None:
     given.require_outputs(*results, *map(_failed_name, results), *given.reports.values(), given.timing_cache)
 
 
-def _build(onnx: OnnxResult, build: builder.BuildOptions | None) -> tuple[EngineResult | None, HalfpixelError | None]:
+def _build(onnx: OnnxResult, build: BuildOptions | None) -> tuple[EngineResult | None, HalfpixelError | None]:
     """The ONNX file is worth having even where TensorRT refuses it."""
     try:
         return api.build(onnx, build) if build else None, None

@@ -10,16 +10,18 @@ from halfpixel import files, progress
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.passes import half_precision, lower_markers, shape_guards, widen_uint8
 from halfpixel.convert.passes.declare_shapes import finish
-from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
+from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import builder, products
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.examples import first_of
-from halfpixel.sources.interface import Interface, Request
+from halfpixel.sources.interface import Interface
 from halfpixel.sources.loading import load
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 DEFAULT_OPSET = 18
@@ -104,7 +106,7 @@ def build_options(
     workspace: int | str | None = None,
     timing_cache: files.AnyPath | None = None,
     plugins: Sequence[files.AnyPath] = (),
-) -> builder.BuildOptions:
+) -> BuildOptions:
     narrower = [Interface.of(Request(shapes=shapes), declaration.specs, None).declaration for shapes in profiles]
     for profile in narrower or [declaration]:
         profile.require_bounds("an engine")
@@ -113,10 +115,10 @@ def build_options(
     if timing_cache:
         files.require_writable(timing_cache)
     cache = Path(timing_cache) if timing_cache else None
-    return builder.BuildOptions(product, narrower or [declaration], _bytes(workspace), cache, tuple(map(Path, plugins)))
+    return BuildOptions(product, narrower or [declaration], _bytes(workspace), cache, tuple(map(Path, plugins)))
 
 
-def build(onnx: OnnxResult, options: builder.BuildOptions) -> EngineResult:
+def build(onnx: OnnxResult, options: BuildOptions) -> EngineResult:
     folder, model = tempfile.TemporaryDirectory(prefix="halfpixel-"), onnx.graph
     try:
         with onnx_files.on_disk(model) as path:

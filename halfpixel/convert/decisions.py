@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from halfpixel.convert.planning import native
-from halfpixel.convert.planning.plan import Target
-from halfpixel.graph.markers import Location
+from halfpixel.graph.operators import Location
 from halfpixel.mappings import tensorrt
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 
 from halfpixel import files
 from halfpixel.convert.decisions import Decision
-from halfpixel.convert.planning.plan import Target
 from halfpixel.graph import onnx_files
-from halfpixel.runtimes.tensorrt import builder
+from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.tensorrt.options import BuildOptions, command
 from halfpixel.shapes.declaration import Declaration
 
 
@@ -42,7 +42,7 @@ class OnnxResult:
 @dataclass
 class EngineResult:
     onnx: OnnxResult
-    options: builder.BuildOptions = field(repr=False)
+    options: BuildOptions = field(repr=False)
     # An engine loads only in the product and version that built it.
     built_with: str
     _folder: TemporaryDirectory[str] = field(repr=False)
@@ -63,4 +63,4 @@ class EngineResult:
 
     def trtexec(self, onnx: files.AnyPath = "model.onnx", engine: files.AnyPath = "model.engine") -> str:
         """The command that builds the same engine on another machine."""
-        return builder.command(self.options, onnx, engine)
+        return command(self.options, onnx, engine)

@@ -8,8 +8,9 @@ from importlib import metadata
 from halfpixel import __version__
 from halfpixel.convert.api import to_onnx, to_tensorrt
 from halfpixel.errors import HalfpixelError
+from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.onnxruntime import CUDA, OnnxRuntimeRunner, onnxruntime
-from halfpixel.runtimes.tensorrt.products import Product, gpu
+from halfpixel.runtimes.tensorrt.products import Product
 
 _TINY = {"framework": "torch", "input": "f32[1,1,2,2]", "scale_factor": 2}
 # The packages that each kind of source needs, and the extra that has them.

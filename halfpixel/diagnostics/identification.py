@@ -11,8 +11,8 @@ from halfpixel.convert.api import to_onnx
 from halfpixel.diagnostics.candidates import Candidate, DescriptorFields, candidates
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.resize.allowances import rounding_allowance
 from halfpixel.resize.description import Resize
-from halfpixel.resize.tables import rounding_allowance
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.notation import parse_shape

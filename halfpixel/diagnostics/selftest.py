@@ -15,23 +15,24 @@ from onnx.reference import ReferenceEvaluator
 from halfpixel import progress
 from halfpixel.convert.api import build, build_options, to_onnx
 from halfpixel.convert.emitting.forms import emit
-from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import plan
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.editing import new_model
 from halfpixel.graph.values import spec_of, typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.onnx import ROUNDINGS, Settings
 from halfpixel.mappings.tensorrt import exact_axis
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
+from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.onnxruntime import CPU, CUDA, OnnxRuntimeRunner, onnxruntime
+from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.descriptor.model import new_model
 
 _TOLERANCE = 5e-5
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -165,13 +166,13 @@ def _result(builder: NodeBuilder, x: ir.Value, outputs: list[ir.Value]) -> OnnxR
 
 
 def _on_cuda(onnx: OnnxResult) -> Run:
-    if products.gpu() is None or CUDA not in onnxruntime().get_available_providers():
-        raise UnavailableError("no GPU" if products.gpu() is None else "no CUDA provider")
+    if gpu() is None or CUDA not in onnxruntime().get_available_providers():
+        raise UnavailableError("no GPU" if gpu() is None else "no CUDA provider")
     return OnnxRuntimeRunner(onnx.graph, provider=CUDA).run
 
 
 def _as_engine(onnx: OnnxResult) -> Run:
-    if products.gpu() is None:
+    if gpu() is None:
         raise UnavailableError("no GPU")
     product = products.choose()
     engine = build(onnx, build_options(onnx.declaration, product))

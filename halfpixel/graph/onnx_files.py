@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from halfpixel import files
 from halfpixel.errors import HalfpixelError, summary
-from halfpixel.graph.markers import all_nodes
+from halfpixel.graph.traversal import all_nodes
 
 # Protobuf ends at 2 GB, and serialising holds two more copies in memory.
 INLINE_LIMIT = 1 << 30

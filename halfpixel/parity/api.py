@@ -10,23 +10,25 @@ from typing import Any
 
 from halfpixel import files
 from halfpixel.convert.passes import half_precision
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.audit import audit
 from halfpixel.parity.checking import Check
 from halfpixel.parity.compare.outputs import OutputRules, Tolerance
-from halfpixel.parity.reference.live import LiveReference, Reference
+from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.recording import Recording, is_recording
+from halfpixel.parity.reference.trials import Reference
 from halfpixel.parity.report.results import Backend, Report, Status
-from halfpixel.runtimes.tensorrt import builder as building
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import products
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.examples import sets_of
-from halfpixel.sources.interface import Request
 from halfpixel.sources.loading import load
+from halfpixel.sources.request import Request
 
 
 def check(
@@ -50,7 +52,7 @@ def check(
     """Run the real source and the saved artefact, decide each resize, and compare the outputs."""
     rules = OutputRules(atol, rtol, [outputs] if isinstance(outputs, str) else outputs)
     meant_for = None if target is None else Target.named(target)
-    if require_gpu and products.gpu() is None:
+    if require_gpu and gpu() is None:
         raise UnavailableError("a GPU is required, and the CUDA driver offers none; see: halfpixel doctor")
     with ExitStack() as cleanup:
         artefact = Artefact.open(converted, cleanup)
@@ -130,12 +132,10 @@ def _reference(
     return LiveReference(loaded, [loaded.given(inputs) for inputs in further], only_given=only_given, seed=seed)
 
 
-def _audit(
-    artefact: Artefact, builder: str | None, is_strict: bool
-) -> tuple[building.BuildOptions | None, list[Backend]]:
+def _audit(artefact: Artefact, builder: str | None, is_strict: bool) -> tuple[BuildOptions | None, list[Backend]]:
     assert artefact.model is not None and artefact.path is not None
     try:
-        options = building.BuildOptions(artefact.product or products.choose(builder), plugins=artefact.plugins)
+        options = BuildOptions(artefact.product or products.choose(builder), plugins=artefact.plugins)
         return options, [audit(artefact.model, artefact.path, options, is_strict=is_strict)]
     except UnavailableError as error:
         if builder or is_strict:

@@ -15,14 +15,14 @@ import onnx_ir as ir
 
 from halfpixel import files
 from halfpixel.convert.passes import half_precision
-from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files, subgraphs
+from halfpixel.graph.metadata import input_specs
+from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.onnx.model import input_specs
 
 _ENGINES = (".engine", ".plan", ".trt")
 

@@ -6,18 +6,19 @@ from pathlib import Path
 import onnx_ir as ir
 
 from halfpixel.convert.planning import matching
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.values import label
 from halfpixel.mappings.onnx import Settings
 from halfpixel.parity.report.results import Backend, Finding, Status
 from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import builder
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.onnx.finding import find_sites
 
 
-def audit(model: ir.Model, path: Path, options: builder.BuildOptions, *, is_strict: bool) -> Backend:
+def audit(model: ir.Model, path: Path, options: BuildOptions, *, is_strict: bool) -> Backend:
     """A misreading is silent, so it always fails. A refusal is loud, and fails only if `is_strict`."""
     parsed = builder.parse(model, path, options)
     doubtful = Status.FAILED if is_strict else Status.WARNING

@@ -14,13 +14,15 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import onnx_files
-from halfpixel.graph.subgraphs import SubgraphRun
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.report.results import Backend
 from halfpixel.parity.resizes.probing import Function
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.runtimes.onnxruntime import CUDA, NoKernelError, OnnxRuntimeRunner, onnxruntime
 from halfpixel.runtimes.tensorrt import builder, products
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType
 
@@ -57,11 +59,11 @@ def on_cpu(artefact: Artefact) -> Runner:
 
 
 def on_gpu(
-    artefact: Artefact, declaration: Declaration, options: builder.BuildOptions | None, cleanup: ExitStack
+    artefact: Artefact, declaration: Declaration, options: BuildOptions | None, cleanup: ExitStack
 ) -> Iterator[Runner]:
     """For an ONNX file: ONNX Runtime's CUDA provider, and an engine that is built for the check."""
     assert artefact.model is not None and artefact.path is not None
-    if products.gpu() is None:
+    if gpu() is None:
         yield _absent("ONNX Runtime CUDA", "no GPU")
         if options is not None and artefact.engine is None:
             yield _absent("TensorRT engine", "no GPU")
@@ -87,20 +89,20 @@ def on_gpu(
 def engine(artefact: Artefact, builder_name: str | None = None) -> tuple[Runner, EngineRunner | None]:
     assert artefact.engine is not None
     try:
-        if products.gpu() is None:
+        if gpu() is None:
             raise UnavailableError("no GPU")
         product = artefact.product or products.choose(builder_name)
         loaded = EngineRunner(artefact.engine, product, artefact.plugins)
     except UnavailableError as error:
         return _absent("TensorRT engine", error), None
-    isolate = partial(_as_engine, builder.BuildOptions(product))
-    report = Backend(name=f"{loaded.product} engine on {products.gpu()}")
+    isolate = partial(_as_engine, BuildOptions(product))
+    report = Backend(name=f"{loaded.product} engine on {gpu()}")
     return Runner(
         report, loaded.inputs, loaded.outputs, loaded.run, isolate, lambda x: loaded.profile_for(x) is not None
     ), loaded
 
 
-def _as_engine(options: builder.BuildOptions, run: SubgraphRun) -> Function:
+def _as_engine(options: BuildOptions, run: SubgraphRun) -> Function:
     model = run.model()
     (output,) = model.graph.outputs
     output.dtype, output.shape = ir.DataType.from_numpy(run.output.dtype), ir.Shape(run.output.shape)

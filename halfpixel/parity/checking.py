@@ -13,9 +13,13 @@ from halfpixel.graph.values import label
 from halfpixel.parity.artefacts import Artefact
 from halfpixel.parity.backends import Runner
 from halfpixel.parity.compare import layers, outputs, overflow, ties
-from halfpixel.parity.reference.live import LiveReference, ProbedCall, Reference, Trial
+from halfpixel.parity.reference.live import LiveReference
+from halfpixel.parity.reference.trials import Reference, Trial
 from halfpixel.parity.report.results import Finding, OutputResult, Report, ResizeResult, Status
 from halfpixel.parity.resizes import pairing
+from halfpixel.parity.resizes.deciding import decide
+from halfpixel.parity.resizes.probing import ProbedCall
+from halfpixel.runtimes.observing import SubgraphObserver, run_alone
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.onnx.model import OnnxSource
@@ -131,7 +135,7 @@ class Check:
                 continue
             for pair in pairs:
                 function = runner.isolate(pair.run) if pair.run.input is not None else pair.run.rerun
-                runner.report.resizes.append(pairing.decide(pair, function, self.precision))
+                runner.report.resizes.append(decide(pair, function, self.precision))
             runner.report.resizes += unpaired
 
     def _decide_alone(self, runner: Runner) -> None:
@@ -148,7 +152,7 @@ class Check:
         ]
         for seen in sightings.values():
             subgraph = by_name.get(seen.location.path)
-            if subgraph and subgraph.entry and (run := subgraph.run_alone(seen.input)):
+            if subgraph and subgraph.entry and (run := run_alone(subgraph, seen.input)):
                 self._decide([pairing.Pair(ProbedCall.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
 
     def _trace(self, report: Report) -> None:
@@ -169,9 +173,9 @@ class Check:
             report.cause = f"the first node that differs is {node.op_type} '{report.culprit}'{near}; {report.cause}"
 
     @cached_property
-    def _exposed(self) -> subgraphs.SubgraphObserver:
+    def _exposed(self) -> SubgraphObserver:
         assert self.artefact.inlined is not None
-        return subgraphs.SubgraphObserver(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
+        return SubgraphObserver(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
 
     @cached_property
     def _in_branches(self) -> list[ResizeResult]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from halfpixel.resize.tables import rounding_allowance
 from halfpixel.shapes.specs import DType
 
 # As a share of the output's largest magnitude. In half precision this is 32 and 16 units in the last place.
@@ -21,3 +20,9 @@ def default_tolerance(wanted: np.ndarray, precision: DType, longest_resized: int
 
 def most_flipped(count: int, precision: DType) -> int:
     return int(count * _FLIPPED[precision])
+
+
+def rounding_allowance(n: int) -> float:
+    """The distance that float32's rounding of coordinates can put between two tables on an axis of `n` pixels."""
+    # On the shortest axes the rounding of the weights themselves is the larger part.
+    return 8 * max(n, 4) * 2.0**-23

@@ -85,9 +85,3 @@ def distance(a: Table, b: Table) -> float:
 def worst_case(errors: Sequence[float], gains: Sequence[float]) -> float:
     """A bound for a whole resize: each axis's error, amplified by the gains of the others."""
     return sum(error * math.prod(gains) / gain for error, gain in zip(errors, gains, strict=True))
-
-
-def rounding_allowance(n: int) -> float:
-    """The distance that float32's rounding of coordinates can put between two tables on an axis of `n` pixels."""
-    # On the shortest axes the rounding of the weights themselves is the larger part.
-    return 8 * max(n, 4) * 2.0**-23

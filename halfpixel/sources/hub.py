@@ -7,7 +7,7 @@ from typing import Any
 
 from halfpixel import progress
 from halfpixel.errors import UnavailableError, failing_as, require
-from halfpixel.sources.interface import Request
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 

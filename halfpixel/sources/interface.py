@@ -13,18 +13,7 @@ from halfpixel.errors import HalfpixelError, failing_as, suggest
 from halfpixel.shapes.declaration import Declaration, Tensors, bind
 from halfpixel.shapes.notation import is_by_name, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user said about a source's inputs and outputs."""
-
-    examples: Any = None
-    shapes: Any = None
-    input_names: Sequence[str] | None = None
-    output_names: Sequence[str] | None = None
-    # The inputs of an artefact that the source is checked against. They stand in for shapes that aren't declared.
-    hints: Mapping[str, TensorSpec] = field(default_factory=dict)
+from halfpixel.sources.request import Request
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from halfpixel.graph import onnx_files
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.mappings.schema import Descriptor
-from halfpixel.sources import user_code
 from halfpixel.sources.descriptor.model import DescriptorSource
-from halfpixel.sources.interface import Request
+from halfpixel.sources.importing import framework_of, is_reference, resolve
 from halfpixel.sources.onnx.model import OnnxSource
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".torchscript", ".ts", ".jit")
@@ -46,9 +46,9 @@ def _from_text(text: str, request: Request) -> Source:
         from halfpixel.sources.hub import load_model
 
         return load_model(text[3:], request)
-    if not os.path.exists(path) and user_code.is_reference(text):  # noqa: PTH110 (Path.exists raises on a long name)
+    if not os.path.exists(path) and is_reference(text):  # noqa: PTH110 (Path.exists raises on a long name)
         progress.step(f"Loading {text}")
-        return _from_object(user_code.resolve(text), request, text)
+        return _from_object(resolve(text), request, text)
     suffix = path.suffix.lower()
     if os.path.isdir(path):  # noqa: PTH112
         if not (path / "saved_model.pb").exists():
@@ -92,7 +92,7 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
         return DescriptorSource(source, request)
     if isinstance(source, onnx.ModelProto):
         return OnnxSource(onnx_files.from_proto(source), request, source.graph.name or label)
-    match user_code.framework_of(source):
+    match framework_of(source):
         case "torch":
             from halfpixel.sources.torch import model
 

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.markers import Export, Location
+from halfpixel.graph.operators import Location
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Declaration, Tensors
-from halfpixel.sources.interface import Request, named_examples, renamed
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import named_examples, renamed
+from halfpixel.sources.request import Request
 
 
 @dataclass(frozen=True)

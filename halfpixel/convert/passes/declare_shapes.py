@@ -5,9 +5,10 @@ import json
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from halfpixel.graph.markers import SHAPES_KEY, Export
+from halfpixel.graph.metadata import SHAPES_KEY
 from halfpixel.graph.values import declare
 from halfpixel.shapes.declaration import Declaration
+from halfpixel.sources.export import Export
 
 
 def finish(export: Export, declaration: Declaration) -> None:

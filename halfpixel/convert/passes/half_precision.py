@@ -10,10 +10,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass, ShapeInferencePass
 
 from halfpixel.errors import HalfpixelError, suggest
-from halfpixel.graph.markers import Export, module_path
-from halfpixel.graph.values import cast_after, cast_node
+from halfpixel.graph.editing import cast_after, cast_node
+from halfpixel.graph.metadata import module_path
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.export import Export
 
 # The first opset in which Conv and pooling take bfloat16.
 BFLOAT16_OPSET = 22

@@ -9,13 +9,18 @@ import onnx_ir as ir
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.emitting.native import transpose_barrier
-from halfpixel.convert.planning.plan import Plan, Target
+from halfpixel.convert.planning.plan import Plan
 from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import located
 from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder, Tensor
-from halfpixel.graph.markers import Export, MarkedResize
-from halfpixel.graph.values import constant_of, label, names_in
+from halfpixel.graph.constants import constant_of
+from halfpixel.graph.metadata import FOLDED_KEY, RESIZE_INPUT_KEY
+from halfpixel.graph.operators import MarkedResize
+from halfpixel.graph.traversal import all_nodes
+from halfpixel.graph.values import label, names_in
+from halfpixel.runtimes.targets import Target
+from halfpixel.sources.export import Export
 
 # A folded resize is stored in the file, so one that grows a constant past this is computed instead.
 _MOST_FOLDED = 1 << 22
@@ -31,7 +36,7 @@ def decide(export: Export, target: Target) -> list[Decision]:
 def lower(export: Export, target: Target) -> list[Decision]:
     decisions = decide(export, target)
     model = export.model
-    taken = names_in(markers.all_nodes(model))
+    taken = names_in(all_nodes(model))
     for node, site in export.sites.items():
         if site.kept_because:
             continue
@@ -39,11 +44,11 @@ def lower(export: Export, target: Target) -> list[Decision]:
             node.name or "resize", model.opset_imports[""], has_doubles=target.has_doubles, taken=taken
         )
         if (constant := _foldable(export, node, site)) is not None:
-            result, hints = builder.constant(site.resize.apply(constant)), {markers.FOLDED_KEY: "1"}
+            result, hints = builder.constant(site.resize.apply(constant)), {FOLDED_KEY: "1"}
         else:
             with located(str(site.location) or label(node)):
                 result = _written(builder, export, node, site, target)
-            hints = {markers.RESIZE_INPUT_KEY: str(node.inputs[0] and node.inputs[0].name)}
+            hints = {RESIZE_INPUT_KEY: str(node.inputs[0] and node.inputs[0].name)}
         _replace(node, builder, result, hints)
     model.opset_imports.pop(markers.MARKER_DOMAIN, None)
     return decisions

@@ -4,9 +4,10 @@ import numpy as np
 
 from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder, Tensor
-from halfpixel.graph.markers import Export, Location, MarkedResize
+from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import names_in, real_inputs, typed_value
 from halfpixel.resize.arrays import Array
+from halfpixel.sources.export import Export
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from halfpixel import progress
 from halfpixel.convert.passes.lower_markers import lower
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.markers import Export, ShapeGuard
 from halfpixel.resize.allowances import default_tolerance, most_flipped
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.export import Export, ShapeGuard
 from halfpixel.sources.source import Source
 
 

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from halfpixel.graph.markers import Export
-from halfpixel.graph.values import cast_after, cast_node
+from halfpixel.graph.editing import cast_after, cast_node
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.export import Export
 
 _MOVES = ("Unsqueeze", "Squeeze", "Transpose", "Reshape", "Slice", "Gather", "Expand")
 _FLOAT, _UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import permutations, product
 
-from halfpixel.convert.planning.plan import Band, Native, Step, Take, Target
+from halfpixel.convert.planning.plan import Band, Native, Step, Take
+from halfpixel.runtimes.targets import Target
 
 
 @dataclass(frozen=True)

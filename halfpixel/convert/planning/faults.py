@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from halfpixel.convert.planning import matching
-from halfpixel.convert.planning.plan import Target
 from halfpixel.mappings import onnx, tensorrt
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 
 SLOW_KERNEL = "ONNX Runtime's cubic kernel is slow"

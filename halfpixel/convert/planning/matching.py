@@ -6,14 +6,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from halfpixel.convert.planning.plan import Target
 from halfpixel.mappings.onnx import ALIGNMENTS, TIE_WIDTH, Settings
+from halfpixel.resize.allowances import rounding_allowance
 from halfpixel.resize.coordinates import Alignment, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
 from halfpixel.resize.sampling import Edges, Filter, Nearest
 from halfpixel.resize.sizes import Extent, FitRounding, KeepAspect
-from halfpixel.resize.tables import Table, distance, rounding_allowance, worst_case
+from halfpixel.resize.tables import Table, distance, worst_case
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}

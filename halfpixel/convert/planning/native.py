@@ -8,10 +8,11 @@ from itertools import product
 import numpy as np
 
 from halfpixel.convert.planning.matching import matches, ratio_of, worst_error
-from halfpixel.convert.planning.plan import Native, Target
+from halfpixel.convert.planning.plan import Native
 from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, Settings
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Filter, Nearest
+from halfpixel.runtimes.targets import Target
 
 COORDINATES_OPSET = 11
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")

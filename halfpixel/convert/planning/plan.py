@@ -5,28 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.mappings.onnx import Settings
 from halfpixel.resize.description import Axis, Resize
-
-
-class Target(Enum):
-    TENSORRT = "tensorrt"  # Exact on TensorRT and on ONNX Runtime.
-    ONNXRUNTIME = "onnxruntime"
-
-    @classmethod
-    def named(cls, name: str) -> Target:
-        names = [target.value for target in cls]
-        if str(name).lower() not in names:
-            raise HalfpixelError(f"unknown target '{name}'; {suggest(name, names)}")
-        return cls(name.lower())
-
-    @property
-    def has_doubles(self) -> bool:
-        return self is Target.ONNXRUNTIME
-
-    def __str__(self) -> str:
-        return "TensorRT" if self is Target.TENSORRT else "ONNX Runtime"
 
 
 class TableSource(Enum):

@@ -6,14 +6,16 @@ from functools import lru_cache
 import numpy as np
 
 from halfpixel.convert.planning import costs, native
-from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, TableSource, Take, Target
+from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, TableSource, Take
 from halfpixel.convert.planning.reasons import why_not_native
 from halfpixel.convert.planning.table_sources import table_source_for
 from halfpixel.errors import HalfpixelError
+from halfpixel.resize.allowances import rounding_allowance
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Bins, Nearest
-from halfpixel.resize.tables import Table, distance, identity, rounding_allowance
+from halfpixel.resize.tables import Table, distance, identity
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import Dim, DType
 
 # A stand-in, for the cost model, for a length without a bound.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from halfpixel.convert.planning import matching, native
-from halfpixel.convert.planning.plan import Target
 from halfpixel.resize.coordinates import Grid, OnnxCorners
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
 from halfpixel.resize.sampling import Filter, Nearest
+from halfpixel.runtimes.targets import Target
 
 
 def why_not_native(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from halfpixel.convert.planning.matching import follows_scale
-from halfpixel.convert.planning.plan import TableSource, Target
+from halfpixel.convert.planning.plan import TableSource
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_STORED
 from halfpixel.resize.arithmetic import RoundEachPass
@@ -12,6 +12,7 @@ from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.rational import fits_int64
 from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.resize.sizes import ByScale
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 
 

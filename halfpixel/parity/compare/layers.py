@@ -3,18 +3,25 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from halfpixel.graph import subgraphs
-from halfpixel.graph.markers import Location
-from halfpixel.parity.reference.live import TracedTensor
+from halfpixel.graph.operators import Location
+from halfpixel.graph.traversal import downstream
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.runtimes.observing import inner_tensors
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 
 # Between fingerprints of one tensor, after rounding in each precision.
 _SAME = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
+
+
+@dataclass(frozen=True)
+class TracedTensor:
+    location: Location
+    tensor: Fingerprint
 
 
 def first_difference(
@@ -27,9 +34,9 @@ def first_difference(
     by_size = defaultdict(list)
     for traced in trace:
         by_size[math.prod(traced.tensor.shape)].append(traced)
-    carrying = subgraphs.downstream([value for value in model.graph.inputs if not value.is_initializer()])
+    carrying = downstream([value for value in model.graph.inputs if not value.is_initializer()])
     strangers, confirmed = [], []
-    for node, tensor in subgraphs.inner_tensors(model, feeds):
+    for node, tensor in inner_tensors(model, feeds):
         own = Fingerprint.of(tensor)
         if node.outputs[0] not in carrying or not own.sums.any() or not by_size[tensor.size]:
             continue

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from halfpixel.errors import HalfpixelError, suggest
-from halfpixel.parity.reference.live import Trial
+from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.resize.allowances import default_tolerance, most_flipped

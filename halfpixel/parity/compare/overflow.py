@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.builder import NodeBuilder
-from halfpixel.graph.markers import all_nodes
+from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors

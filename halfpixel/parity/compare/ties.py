@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph import subgraphs
+from halfpixel.graph.traversal import downstream
 from halfpixel.resize.allowances import default_tolerance
+from halfpixel.runtimes.observing import exposing
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 
@@ -14,13 +15,11 @@ def undecided_ranks(
 ) -> np.ndarray | None:
     """For an output with one entry per rank of a TopK: the ranks whose scores are too close to their neighbours'."""
     target = next(value for value in model.graph.outputs if value.name == output)
-    picks = [
-        node for node in model.graph if node.op_type == "TopK" and target in subgraphs.downstream(node.outputs[1:])
-    ]
+    picks = [node for node in model.graph if node.op_type == "TopK" and target in downstream(node.outputs[1:])]
     if not picks or picks[-1].inputs[0] is None:
         return None
     node, scored = picks[-1], picks[-1].inputs[0]
-    seen = subgraphs.exposing(model, [scored, node.outputs[1]])(feeds)
+    seen = exposing(model, [scored, node.outputs[1]])(feeds)
     axis = node.attributes.get_int("axis", -1)
     scores = np.sort(np.moveaxis(seen[scored].astype(np.float64), axis, -1))
     scores = scores[..., ::-1] if node.attributes.get_int("largest", 1) else scores

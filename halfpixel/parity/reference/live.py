@@ -3,81 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.markers import Location
-from halfpixel.parity.resizes import probing
+from halfpixel.parity.compare.layers import TracedTensor
+from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.resizes.fingerprints import Fingerprint
-from halfpixel.shapes.declaration import Declaration, Tensors
+from halfpixel.parity.resizes.probing import ProbedCall
+from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.source import ObservedCall, Observer, Source
-
-
-@dataclass(frozen=True)
-class ProbedCall:
-    """One resize of the source, at one shape."""
-
-    location: Location
-    call: str
-    dtype: DType
-    input: Fingerprint
-    output: Fingerprint
-    response: probing.Response
-    levels: int = 0
-
-    @classmethod
-    def of(cls, seen: ObservedCall) -> ProbedCall:
-        dtype = DType.of(seen.input.dtype)
-        response = probing.measure(
-            seen.rerun, seen.input.shape, dtype, max(dtype.epsilon, DType.of(seen.output.dtype).epsilon)
-        )
-        return cls(
-            seen.location,
-            seen.call,
-            dtype,
-            Fingerprint.of(seen.input),
-            Fingerprint.of(seen.output),
-            response,
-            seen.levels,
-        )
-
-
-@dataclass(frozen=True)
-class TracedTensor:
-    location: Location
-    tensor: Fingerprint
-
-
-@dataclass(frozen=True)
-class Trial:
-    label: str
-    is_given: bool  # The user gave its inputs, and no seed.
-    inputs: Tensors
-    outputs: Tensors
-    # Only in one trial of each shape.
-    resizes: list[ProbedCall] | None = None
-    longest_resized: int = 0
-    resizes_integers: bool = False
-    levels: int = 0  # The most that such a resize may be off.
-    trace: list[TracedTensor] = field(default_factory=list)
-
-
-class Reference(Protocol):
-    label: str
-    declaration: Declaration
-    is_real: bool
-    notes: list[str]
-
-    def trials(self) -> Iterator[Trial]: ...
-
-    def trace(self, trial: Trial) -> list[TracedTensor]:
-        """Every tensor that the source computes on the way, where it can be followed."""
-        ...
 
 
 class LiveReference:

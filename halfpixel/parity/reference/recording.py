@@ -14,9 +14,10 @@ import numpy as np
 
 from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as
+from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import recording_format as stored
-from halfpixel.parity.reference.live import Reference, TracedTensor, Trial
 from halfpixel.parity.reference.recording_codec import Reader, Writer
+from halfpixel.parity.reference.trials import Reference, Trial
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.notation import parse_shape
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from halfpixel.graph.markers import Location
+from halfpixel.graph.operators import Location
+from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import recording_format as stored
-from halfpixel.parity.reference.live import ProbedCall, TracedTensor, Trial
+from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.resizes.fingerprints import Fingerprint
-from halfpixel.parity.resizes.probing import Response
+from halfpixel.parity.resizes.probing import ProbedCall, Response
 from halfpixel.resize.tables import Table
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 from halfpixel import __version__
 from halfpixel.errors import failing_as
-from halfpixel.graph.markers import Location
+from halfpixel.graph.operators import Location
 
 
 class Status(str, Enum):

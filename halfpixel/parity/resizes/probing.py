@@ -12,10 +12,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from halfpixel.graph.operators import Location
 from halfpixel.limits import MAX_TABLE
+from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.resize.tables import Table
 from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.source import ObservedCall
 
 Function = Callable[[np.ndarray], np.ndarray]
 # Past this many runs for one axis, a resize is compared on samples.
@@ -174,3 +177,30 @@ class _Prober:
     def _run(self, x: np.ndarray, read: tuple[object, ...] = ()) -> np.ndarray:
         y, offset = self._raw(x)[read], self._offset[read]  # type: ignore[index]
         return np.where(offset == 0, y, 0)
+
+
+@dataclass(frozen=True)
+class ProbedCall:
+    """One resize of the source, at one shape."""
+
+    location: Location
+    call: str
+    dtype: DType
+    input: Fingerprint
+    output: Fingerprint
+    response: Response
+    levels: int = 0
+
+    @classmethod
+    def of(cls, seen: ObservedCall) -> ProbedCall:
+        dtype = DType.of(seen.input.dtype)
+        response = measure(seen.rerun, seen.input.shape, dtype, max(dtype.epsilon, DType.of(seen.output.dtype).epsilon))
+        return cls(
+            seen.location,
+            seen.call,
+            dtype,
+            Fingerprint.of(seen.input),
+            Fingerprint.of(seen.output),
+            response,
+            seen.levels,
+        )

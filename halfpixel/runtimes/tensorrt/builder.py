@@ -2,11 +2,10 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,15 @@ import onnx_ir as ir
 
 from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.markers import all_nodes
+from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label
 from halfpixel.mappings import tensorrt
 from halfpixel.mappings.onnx import Settings
-from halfpixel.runtimes.tensorrt.products import Product, gpu
-from halfpixel.shapes.declaration import Declaration
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.tensorrt.options import BuildOptions, profile_shapes
+from halfpixel.runtimes.tensorrt.products import Product
 
 _WORKER = Path(__file__).with_name("worker.py")
-
-
-@dataclass(frozen=True)
-class BuildOptions:
-    product: Product
-    profiles: Sequence[Declaration] = ()
-    workspace: int | None = None  # Bytes.
-    timing_cache: Path | None = None
-    plugins: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -81,35 +72,6 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
     return parsed.parser
 
 
-def command(options: BuildOptions, onnx: files.AnyPath, engine: files.AnyPath) -> str:
-    """The same build with NVIDIA's own tool, for the machine where the engine will run."""
-    words = ["trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--stronglyTyped", "--noTF32"]
-    profiles = _profiles(options)
-    for index, profile in enumerate(profiles):
-        words += [f"--profile={index}"] * (len(profiles) > 1)
-        for end, flag in enumerate(("min", "opt", "max")):
-            quoted = {f"'{name}'" if ":" in name else name: shapes[end] for name, shapes in profile.items()}
-            words.append(f"--{flag}Shapes=" + ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in quoted.items()))
-    if options.workspace:
-        words.append(f"--memPoolSize=workspace:{options.workspace / 2**20:g}")
-    if options.timing_cache:
-        words.append(f"--timingCacheFile={options.timing_cache}")
-    return shlex.join(words + [f"--staticPlugins={plugin}" for plugin in options.plugins])
-
-
-def _profiles(options: BuildOptions) -> list[dict[str, list[tuple[int, ...]]]]:
-    varying = {name for profile in options.profiles for name, spec in profile.specs.items() if not spec.is_fixed}
-    return [
-        {
-            name: [spec.shape_at(values) for values in (profile.smallest(), profile.preferred(), profile.largest())]
-            for name, spec in profile.specs.items()
-            if name in varying or len(options.profiles) > 1
-        }
-        for profile in options.profiles
-        if varying or len(options.profiles) > 1
-    ]
-
-
 def _work(
     model: ir.Model, path: Path, options: BuildOptions, engine: Path | None, cache: Path | None
 ) -> dict[str, Any]:
@@ -120,7 +82,7 @@ def _work(
         "model": str(path),
         "engine": engine and str(engine),
         "operators": sorted({node.op_type for node in all_nodes(model) if node.domain == ""}),
-        "profiles": _profiles(options),
+        "profiles": profile_shapes(options),
         "workspace": options.workspace,
         "timing_cache": cache and str(cache),
         "plugins": [str(plugin.absolute()) for plugin in options.plugins],

@@ -15,7 +15,8 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError, UnavailableError, failing_as
 from halfpixel.progress import quietly
-from halfpixel.runtimes.tensorrt.products import Product, gpu
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec
 

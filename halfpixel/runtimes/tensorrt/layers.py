@@ -1,24 +1,17 @@
 """`add_resize`: a resize in a hand-built network. It is planned and written as for ONNX, then put into layers."""
 
-import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.convert.emitting.forms import emit
-from halfpixel.convert.planning.plan import Target
-from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.builder import NodeBuilder
-from halfpixel.graph.values import constant_of
+from halfpixel.graph.constants import constant_of
 from halfpixel.mappings import tensorrt
-from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
+from halfpixel.shapes.specs import DType
 
-_TYPES = {
+TYPES = {
     DType.F32: "FLOAT", DType.F16: "HALF", DType.BF16: "BF16", DType.S8: "INT8", DType.S32: "INT32",
     DType.S64: "INT64", DType.U8: "UINT8", DType.PRED: "BOOL",
 }  # fmt: skip
@@ -29,39 +22,10 @@ _BINARY = {
 _UNARY = {op: op.upper() for op in ("Neg", "Abs", "Floor", "Ceil", "Round", "Sin", "Cos", "Exp", "Not")}
 _UNARY["Reciprocal"] = "RECIP"
 _REDUCTIONS = {"ReduceSum": "SUM", "ReduceMax": "MAX", "ReduceMean": "AVG"}
-_OPSET = 18
+OPSET = 18
 
 
-def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
-    """Add the descriptor's resize of `tensor` to a TensorRT network, and return the resulting `ITensor`.
-
-    The descriptor's `input` may be left out. Give it to state the ranges of dimensions that vary.
-    """
-    trt = sys.modules[type(network).__module__]
-    if (type(network).__name__, type(tensor).__name__) != ("INetworkDefinition", "ITensor"):
-        raise HalfpixelError("add_resize takes an INetworkDefinition and one of its ITensors")
-    dtype = next((dtype for dtype, name in _TYPES.items() if name == tensor.dtype.name), None)
-    if dtype is None:
-        raise HalfpixelError(f"a tensor of type {tensor.dtype.name} can't be resized")
-    found = TensorSpec(dtype, tuple(Dim(size) if size > 0 else UNKNOWN for size in tensor.shape))
-    call = parse_descriptor(descriptor, default_input=found)
-    resize = call.with_input(_narrowed(found, call.resize().input)).resize()
-
-    builder, x = NodeBuilder("resize", _OPSET), ir.Value(name="input")
-    result = emit(plan(resize, Target.TENSORRT), builder.tensor(x, dtype.numpy))
-    layers = _Layers(trt, network, {x: tensor})
-    return network.add_identity(tensor).get_output(0) if result.value is x else layers.tensor(result.value)
-
-
-def _narrowed(found: TensorSpec, stated: TensorSpec) -> TensorSpec:
-    pairs = list(zip(found.dims, stated.dims, strict=False))
-    fits = all(given.value_for(dim.size) if dim.size else given.size is None for dim, given in pairs)
-    if found.rank != stated.rank or (stated.states_dtype and found.dtype is not stated.dtype) or not fits:
-        raise HalfpixelError(f"the tensor is {found}, and the descriptor's input is {stated}")
-    return replace(found, dims=tuple(dim if dim.size else given for dim, given in pairs))
-
-
-class _Layers:
+class Layers:
     """The layers for the few operators that the forms use. Each is added when its result is first needed."""
 
     def __init__(self, trt: Any, network: Any, tensors: dict[ir.Value, Any]) -> None:
@@ -105,7 +69,7 @@ class _Layers:
                 return network.add_identity(x)
             case "Cast":
                 return network.add_cast(
-                    x, getattr(trt.DataType, _TYPES[DType.of(ir.DataType(attributes["to"]).numpy())])
+                    x, getattr(trt.DataType, TYPES[DType.of(ir.DataType(attributes["to"]).numpy())])
                 )
             case "Shape":
                 return network.add_shape(x)
@@ -153,7 +117,7 @@ class _Layers:
 
     def _resize(self, node: ir.Node, x: Any, attributes: dict[str, Any]) -> Any:
         layer = self.network.add_resize(x)
-        for name, value in tensorrt.planned_attributes(attributes, _OPSET).items():
+        for name, value in tensorrt.planned_attributes(attributes, OPSET).items():
             setattr(
                 layer,
                 name,

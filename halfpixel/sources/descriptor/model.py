@@ -5,19 +5,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from halfpixel import __version__
-from halfpixel.convert.planning.plan import Target
 from halfpixel.convert.planning.planner import levels_off
-from halfpixel.graph.markers import Export, Location, MarkedResize, marker
+from halfpixel.graph.editing import new_model
+from halfpixel.graph.markers import marker
+from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import UNKNOWN, DType
 from halfpixel.sources.descriptor import oracle
-from halfpixel.sources.interface import Interface, Request, named_examples
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import Interface, named_examples
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
 
@@ -51,9 +53,3 @@ class DescriptorSource(Source):
 
     def _levels(self, y: np.ndarray) -> int:
         return 0 if DType.of(y.dtype).is_float else levels_off(self.call.resize())
-
-
-def new_model(graph: ir.Graph) -> ir.Model:
-    # Version 10 is the first with metadata on nodes.
-    version = max(10, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset_imports[""])]))
-    return ir.Model(graph, ir_version=version, producer_name="halfpixel", producer_version=__version__)

@@ -19,8 +19,8 @@ from jax.interpreters import batching
 
 from halfpixel.errors import located
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Location, MarkedResize, OperandInput
-from halfpixel.graph.values import constant_of
+from halfpixel.graph.constants import constant_of
+from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.mappings import jax as mapping
 from halfpixel.resize.coordinates import Affine
 from halfpixel.resize.sizes import Operand, Proportional, SizeRule, ToSize

@@ -11,13 +11,16 @@ import numpy as np
 from onnx_ir.passes.common import InlinePass
 
 from halfpixel import progress
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Location
+from halfpixel.graph.editing import name_ends
+from halfpixel.graph.operators import Location
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.sources.interface import Interface, Request, named_examples, parameter_names
+from halfpixel.sources.export import Export, require_converted
+from halfpixel.sources.interface import Interface, named_examples, parameter_names
 from halfpixel.sources.jax import marking
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.user_code import running
 
@@ -55,8 +58,8 @@ class JaxSource(Source):
                 model = jax2onnx.to_onnx(wrap(flat), inputs, opset=opset, return_mode="ir")
         InlinePass()(model)
         model.opset_imports[markers.MARKER_DOMAIN] = 1
-        markers.require_converted(model)
-        markers.name_ends(model, list(self.declaration.specs), names)
+        require_converted(model)
+        name_ends(model, list(self.declaration.specs), names)
         return Export(
             model,
             {node: marking.site_of(node, *found[node.attributes["site"].as_int()]) for node in markers.markers(model)},

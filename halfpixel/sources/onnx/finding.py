@@ -10,11 +10,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import failing_as, located
-from halfpixel.graph.markers import MarkedResize, all_nodes
+from halfpixel.graph.operators import MarkedResize
+from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label
 from halfpixel.resize.sizes import ByScale
+from halfpixel.runtimes.targets import Target
 from halfpixel.sources.onnx.reading import is_resize, read
 
 _ORIGIN_KEY = "halfpixel.origin"

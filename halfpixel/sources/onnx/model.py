@@ -1,6 +1,5 @@
 """An ONNX model as a source. It means what ONNX Runtime computes, unless that contradicts the specification."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -12,35 +11,25 @@ from onnx import version_converter
 
 from halfpixel.convert.passes.lower_markers import lower
 from halfpixel.convert.planning.faults import SLOW_KERNEL
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph import onnx_files, subgraphs
-from halfpixel.graph.markers import MARKER_DOMAIN, MARKER_TYPE, SHAPES_KEY, Export, Location, MarkedResize, markers
-from halfpixel.graph.values import constant_of, declare, label, real_inputs, spec_of
+from halfpixel.graph.constants import constant_of
+from halfpixel.graph.markers import MARKER_DOMAIN, MARKER_TYPE, markers
+from halfpixel.graph.metadata import input_specs
+from halfpixel.graph.operators import Location, MarkedResize
+from halfpixel.graph.values import declare, label, real_inputs
+from halfpixel.runtimes.observing import SubgraphObserver, SubgraphRun, inner_tensors, run_alone
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors, noise
-from halfpixel.shapes.notation import parse_shape
-from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.interface import Interface, Request, named_examples, renamed
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import Interface, named_examples, renamed
 from halfpixel.sources.onnx.finding import find_sites
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
 # The first opset with all that a table for varying sizes needs.
 _TABLE_OPSET = 11
-
-
-def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
-    """The inputs' shapes, with the ranges that a file of ours was exported for."""
-    specs = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
-    with suppress(HalfpixelError, ValueError, AttributeError):
-        declared = {
-            name: parse_shape(text) for name, text in json.loads(model.metadata_props.get(SHAPES_KEY, "")).items()
-        }
-        if [(name, [dim.size for dim in spec.dims]) for name, spec in declared.items()] == [
-            (name, [dim.size for dim in spec.dims]) for name, spec in specs.items()
-        ]:
-            return declared
-    return specs
 
 
 class OnnxSource(Source):
@@ -85,7 +74,7 @@ class OnnxSource(Source):
         sightings = []
         for subgraph in subgraphs.find(self._oracle):
             with suppress(HalfpixelError):
-                if subgraph.exit.name in shapes and (run := subgraph.run_alone(shapes[subgraph.exit.name])):
+                if subgraph.exit.name in shapes and (run := run_alone(subgraph, shapes[subgraph.exit.name])):
                     sightings.append(_sighting(run))
         return sightings
 
@@ -121,9 +110,9 @@ class OnnxSource(Source):
         return OnnxRuntimeRunner(self._oracle) if self._departures else OnnxRuntimeRunner(self._model, self._path)
 
     @cached_property
-    def _exposed(self) -> subgraphs.SubgraphObserver:
+    def _exposed(self) -> SubgraphObserver:
         found = subgraphs.find(self._oracle)
-        return subgraphs.SubgraphObserver(
+        return SubgraphObserver(
             self._oracle, [subgraph for subgraph in found if subgraph.entry and not subgraph.is_pooling]
         )
 
@@ -132,11 +121,11 @@ class OnnxSource(Source):
             for run in self._exposed.run(feeds):
                 observer.resize(_sighting(run))
         if observer.tensor:
-            for node, tensor in subgraphs.inner_tensors(self._oracle, feeds):
+            for node, tensor in inner_tensors(self._oracle, feeds):
                 observer.tensor(Location(label(node)), tensor)
 
 
-def _sighting(run: subgraphs.SubgraphRun) -> ObservedCall:
+def _sighting(run: SubgraphRun) -> ObservedCall:
     assert run.input is not None
     # ONNX Runtime truncates a filtered integer, so the order of its additions shows.
     filters_integers = (

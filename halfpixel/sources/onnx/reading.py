@@ -5,13 +5,13 @@ from typing import Any
 import onnx_ir as ir
 
 from halfpixel.convert.planning.faults import NodeEncoding, fault_of
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.markers import Location, MarkedResize, OperandInput
+from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.graph.values import dims_of, label
 from halfpixel.mappings import onnx
 from halfpixel.mappings.descriptors import validate
 from halfpixel.resize.sizes import Operand, Proportional, SizeRule
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import UNKNOWN, DType, TensorSpec
 from halfpixel.sources.onnx.static_values import Amount, LengthOf, amounts
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph.values import constant_of
+from halfpixel.graph.constants import constant_of
 
 _DEEPEST = 32
 _KEEPS_WHOLE_NUMBERS = (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE)

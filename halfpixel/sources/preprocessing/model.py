@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from halfpixel.convert.passes import prepend_pipeline, shape_guards
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.graph.markers import Export
 from halfpixel.mappings.descriptors import read_document
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources import hub
-from halfpixel.sources.interface import Request, as_array
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import as_array
 from halfpixel.sources.preprocessing import oracle, processors
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 
 # The exact forms need Range, and Gather with negative axes.

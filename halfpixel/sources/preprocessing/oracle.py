@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from halfpixel.convert.planning.planner import levels_off
-from halfpixel.graph.markers import Location
+from halfpixel.graph.operators import Location
 from halfpixel.mappings.schema import Descriptor, ImageDescriptor
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.descriptor import oracle

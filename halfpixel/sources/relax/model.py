@@ -11,17 +11,19 @@ import tvm
 from tvm import relax
 
 from halfpixel import progress
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as, located
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Location, MarkedResize
+from halfpixel.graph.editing import name_ends, new_model
+from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.schema import Descriptor
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
-from halfpixel.sources.descriptor.model import new_model
-from halfpixel.sources.interface import Interface, Request, named_examples
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import Interface, named_examples
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
 _RESIZES = ("relax.image.resize2d", "relax.image.resize3d")
@@ -93,7 +95,7 @@ class RelaxSource(Source):
         model = new_model(
             ir.Graph(inputs, list(outputs.values()), nodes=nodes, opset_imports={"": opset}, name=self._entry)
         )
-        markers.name_ends(model, list(self.declaration.specs), list(outputs))
+        name_ends(model, list(self.declaration.specs), list(outputs))
         return Export(model, found)
 
     def survey(self, opset: int, target: Target) -> Export:

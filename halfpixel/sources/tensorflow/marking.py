@@ -12,12 +12,13 @@ import onnx_ir as ir
 from halfpixel.convert.emitting.crops import crop_and_resize
 from halfpixel.errors import HalfpixelError, failing_as, located, require
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Location, MarkedResize, OperandInput
-from halfpixel.graph.values import constant_of
+from halfpixel.graph.constants import constant_of
+from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.mappings import tensorflow as mapping
 from halfpixel.resize.coordinates import Affine, Coordinates
 from halfpixel.resize.sizes import Operand, ToSize
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
+from halfpixel.sources.export import Export
 
 _METHODS = {
     "ResizeBilinear": "bilinear",

@@ -9,13 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from halfpixel import archives, progress
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as, require
-from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, Location
+from halfpixel.graph.editing import name_ends
+from halfpixel.graph.operators import Location
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
-from halfpixel.sources.interface import Interface, Request, named_examples, parameter_names
+from halfpixel.sources.export import Export, require_converted
+from halfpixel.sources.interface import Interface, named_examples, parameter_names
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.tensorflow import marking
 from halfpixel.sources.user_code import running
@@ -133,8 +135,8 @@ class TensorFlowSource(Source):
             graph, inputs, outputs = self._frozen
             progress.step("Exporting to ONNX")
             export = marking.to_export(graph, inputs, list(outputs.values()), opset)
-        markers.require_converted(export.model)
-        markers.name_ends(export.model, list(self.declaration.specs), list(outputs))
+        require_converted(export.model)
+        name_ends(export.model, list(self.declaration.specs), list(outputs))
         return export
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:

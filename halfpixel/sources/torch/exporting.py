@@ -11,9 +11,13 @@ from halfpixel import progress
 from halfpixel.convert.passes import shape_guards
 from halfpixel.errors import HalfpixelError, summary
 from halfpixel.graph import markers
-from halfpixel.graph.markers import Export, MarkedResize, ShapeGuard
+from halfpixel.graph.editing import name_ends
+from halfpixel.graph.metadata import MODULE_KEY
+from halfpixel.graph.operators import MarkedResize
+from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import names_in
 from halfpixel.shapes.declaration import Declaration
+from halfpixel.sources.export import Export, ShapeGuard, require_converted
 from halfpixel.sources.torch import marking
 from halfpixel.sources.torch.symbols import Symbols
 from halfpixel.sources.user_code import line_in
@@ -74,8 +78,8 @@ def to_export(program: Any, declaration: Declaration, outputs: Sequence[str], op
     if model.opset_imports[""] != opset:
         raise HalfpixelError(f"PyTorch's exporter can't write this model in opset {opset}; use {_LOWEST_OPSET}")
     _tidy(model, prefix)
-    markers.require_converted(model)
-    markers.name_ends(model, list(declaration.specs), outputs)
+    require_converted(model)
+    name_ends(model, list(declaration.specs), outputs)
     export = Export(
         model, {node: marked[node.attributes["site"].as_int()] for node in markers.markers(model)}, doubts=found
     )
@@ -109,11 +113,11 @@ def _keep_tensor_ends(model: ir.Model, program: Any) -> None:
 
 def _tidy(model: ir.Model, prefix: str) -> None:
     """Keep each node's module path, and drop the stack traces, which hold paths of this machine."""
-    for node in markers.all_nodes(model):
+    for node in all_nodes(model):
         scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
         node.metadata_props.clear()
         if scopes and (path := scopes[-1].removeprefix(prefix).lstrip(".")):
-            node.metadata_props[markers.MODULE_KEY] = path
+            node.metadata_props[MODULE_KEY] = path
     model.graph.metadata_props.clear()
     taken = names_in(model.graph.all_nodes())
     for value in (*model.graph.inputs, *model.graph.outputs, *list(model.graph.initializers.values())):

@@ -13,7 +13,7 @@ import torch
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder
-from halfpixel.graph.markers import Location, MarkedResize, OperandInput
+from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.mappings.torch import upsample
 from halfpixel.resize.sizes import ByScale, Operand, Proportional, SizeRule, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec

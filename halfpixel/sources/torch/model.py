@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from halfpixel import progress
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.markers import Export
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.interface import Interface, Request, as_array
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import Interface, as_array
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch.base import TorchSource, exporter, quietly
 from halfpixel.sources.torch.observing import run_observed

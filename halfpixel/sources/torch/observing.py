@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from halfpixel.graph.markers import Location
+from halfpixel.graph.operators import Location
 from halfpixel.sources.interface import as_array
 from halfpixel.sources.source import ObservedCall, Observer
 from halfpixel.sources.torch import tensors

@@ -9,12 +9,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from halfpixel import progress
-from halfpixel.convert.planning.plan import Target
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.graph.markers import Export
+from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
-from halfpixel.sources.interface import Interface, Request, as_array, named_examples
+from halfpixel.sources.export import Export
+from halfpixel.sources.interface import Interface, as_array, named_examples
+from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch.base import TorchSource, exporter, quietly
 from halfpixel.sources.torch.observing import run_observed

@@ -15,7 +15,8 @@ from torch.utils import _pytree as pytree
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.notation import is_by_name, parse_shapes
-from halfpixel.sources.interface import Request, as_array, renamed
+from halfpixel.sources.interface import as_array, renamed
+from halfpixel.sources.request import Request
 
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -14,9 +14,9 @@ import numpy as np
 import sympy
 import torch
 
-from halfpixel.graph.markers import ShapeGuard
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import UNKNOWN, Dim, Variable
+from halfpixel.sources.export import ShapeGuard
 from halfpixel.sources.user_code import line_in, users_line
 
 Mesh = dict[str, np.ndarray]
