@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from halfpixel.convert.planning.plan import TableSource
-from halfpixel.convert.planning.table_sources import shares_one_table
 from halfpixel.resize import rational
 from halfpixel.resize.arithmetic import Floating, RoundEachPass
 from halfpixel.resize.arrays import Array, arange, cast
 from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.ranges import shares_one_table
 from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table

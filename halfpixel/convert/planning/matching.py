@@ -1,7 +1,6 @@
 """Whether a native Resize computes an axis, under every reading that the target may apply."""
 
 from dataclasses import replace
-from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -11,8 +10,9 @@ from halfpixel.resize.allowances import rounding_allowance
 from halfpixel.resize.coordinates import Alignment, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
+from halfpixel.resize.ranges import follows_scale, may_shrink, ratio_of
 from halfpixel.resize.sampling import Edges, Filter, Nearest
-from halfpixel.resize.sizes import Extent, FitRounding, KeepAspect
+from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table, distance, worst_case
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
@@ -66,33 +66,6 @@ def worst_error(resize: Resize, settings: Settings, target: Target) -> float:
             errors.append(max(distance(wanted, table) for table in tables))
             gains.append(max(1, wanted.gain(), tables[0].gain()))
     return worst_case(errors, gains)
-
-
-def ratio_of(extents: Extent) -> Fraction | None:
-    """`o / n`, where that is the same at every size."""
-    ratio = Fraction(int(extents.o[0]), int(extents.n[0]))
-    return ratio if np.array_equal(extents.o * ratio.denominator, extents.n * ratio.numerator) else None
-
-
-def follows_scale(resize: Resize, axis: Axis) -> bool:
-    """Whether the step may be anything but the plain `n / o`."""
-    if type(axis.coordinates) is OnnxCorners:
-        return False
-    extents = resize.all_extents(axis)
-    if extents is None:
-        is_onnx_aspect = isinstance(axis.size, KeepAspect) and axis.size.rounding is FitRounding.ONNX
-        return (
-            is_onnx_aspect or getattr(axis.size, "keeps_scale", False) or getattr(axis.size, "scale", None) is not None
-        )
-    return extents.scale is not None and not np.allclose(extents.n * extents.scale, extents.o, rtol=2.0**-23, atol=0)
-
-
-def may_shrink(resize: Resize, axis: Axis) -> bool:
-    extents = resize.all_extents(axis)
-    if extents is None:
-        largest = resize.input.dims[axis.index].largest
-        return largest is None or largest > resize.output.dims[axis.index].smallest
-    return bool(np.any(extents.o < extents.n)) or (extents.scale or 1) < 1
 
 
 def _readings(axis: Axis, settings: Settings, target: Target) -> list[Axis]:

@@ -7,10 +7,11 @@ from itertools import product
 
 import numpy as np
 
-from halfpixel.convert.planning.matching import matches, ratio_of, worst_error
+from halfpixel.convert.planning.matching import matches, worst_error
 from halfpixel.convert.planning.plan import Native
 from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, Settings
 from halfpixel.resize.description import Axis, Resize
+from halfpixel.resize.ranges import ratio_of
 from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.runtimes.targets import Target
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from halfpixel.convert.planning import matching, native
+from halfpixel.convert.planning import native
 from halfpixel.resize.coordinates import Grid, OnnxCorners
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
+from halfpixel.resize.ranges import follows_scale, may_shrink
 from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.runtimes.targets import Target
 
@@ -28,11 +29,11 @@ def _about_axis(resize: Resize, axis: Axis, target: Target) -> str:
     if not isinstance(sampler, Nearest):
         if not isinstance(sampler, Filter) or (sampler.kernel != TRIANGLE and sampler.kernel.cubic_a is None):
             return f"{target} has no {sampler} mode"
-        if sampler.antialias and matching.may_shrink(resize, axis) and target is Target.TENSORRT:
+        if sampler.antialias and may_shrink(resize, axis) and target is Target.TENSORRT:
             return "TensorRT can't antialias"
         if type(axis.coordinates) not in (Grid, OnnxCorners):
             return f"it samples a region or an offset that no native setting in {target} has"
-    if matching.follows_scale(resize, axis):
+    if follows_scale(resize, axis):
         return f"its step follows the given scale, where {target} may use n/o"
     if isinstance(sampler, Nearest):
         return f"{target} may pick other pixels where a position is a tie"
