@@ -11,7 +11,7 @@ from halfpixel.convert.api import to_onnx
 from halfpixel.diagnostics.candidates import Candidate, DescriptorFields, candidates
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.resize.allowances import rounding_allowance
+from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import noise
@@ -25,8 +25,6 @@ _CORNER = 12
 # These have so many settings that one may fit by chance.
 _CATCH_ALL = ("jax", "onnx")
 _GRID, _ZOOMS = 17, 6
-# In floating point, a uint8 resize is within this many levels on average.
-_NEAR_IN_LEVELS = 4
 
 
 def identify(function: Callable[[np.ndarray], Any] | Any, shape: Any) -> list[DescriptorFields]:
@@ -67,11 +65,13 @@ class _Pair:
     @property
     def rounding(self) -> float:
         """Errors up to this are all alike, and the usual frameworks come first among them."""
-        return 16 * DType.of(self.y.dtype).epsilon * float(np.abs(self.x.astype(np.float64)).max())
+        return allowances.for_identical_fit(
+            float(np.abs(self.x.astype(np.float64)).max()), DType.of(self.y.dtype).epsilon
+        )
 
     def matches(self, descriptors: Sequence[DescriptorFields]) -> list[tuple[float, DescriptorFields]]:
         dtype, size = DType.of(self.y.dtype), float(np.abs(self.x.astype(np.float64)).max())
-        allowed = self.rounding + size * rounding_allowance(max(self.x.shape)) if dtype.is_float else 0
+        allowed = self.rounding + size * allowances.rounding_allowance(max(self.x.shape)) if dtype.is_float else 0
         found = []
         for descriptor in descriptors:
             with suppress(HalfpixelError):
@@ -147,7 +147,7 @@ class _Pair:
         if resize.premultiplies:
             return True
         x, y = self._corner(resize.settled(), None)
-        slack = 0.01 * float(np.std(self.x.astype(np.float32))) if DType.of(self.y.dtype).is_float else _NEAR_IN_LEVELS
+        slack = allowances.for_rough_fit(self.x, DType.of(self.y.dtype))
         return bool(np.mean(np.abs(x - y)) <= slack + self.rounding)
 
     def _in_fixed_point(self, descriptor: DescriptorFields) -> tuple[np.ndarray, int]:

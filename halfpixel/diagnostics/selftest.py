@@ -24,6 +24,7 @@ from halfpixel.graph.values import spec_of, typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.onnx import ROUNDINGS, Settings
 from halfpixel.mappings.tensorrt import exact_axis
+from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
 from halfpixel.runtimes.gpu import gpu
@@ -34,7 +35,6 @@ from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
 
-_TOLERANCE = 5e-5
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 _NATIVE_INPUT = TensorSpec.fixed(DType.F32, (1, 2, 12, 9))
 # Powers of two keep the ties exact; then sizes without ties, and a lone pixel.
@@ -102,7 +102,7 @@ def _errors(suite: _Suite, load: Callable[[OnnxResult], Run]) -> Iterator[str]:
             found, (x,) = run(inputs), inputs.values()
             for name, y in wanted.items():
                 error = np.abs(found[name] - y.astype(np.float64)).max() if found[name].shape == y.shape else np.inf
-                yield "" if error <= _TOLERANCE else f"{name} on {TensorSpec.of(x)}: off by {error:.2g}"
+                yield "" if error <= allowances.SELFTEST else f"{name} on {TensorSpec.of(x)}: off by {error:.2g}"
     except UnavailableError:
         raise
     except HalfpixelError as error:
@@ -155,7 +155,7 @@ def _given_scale(load: Callable[[OnnxResult], Run]) -> str:
     (found,) = load(_result(builder, x, [y]))({"input": np.arange(1, 9, dtype=np.float32).reshape(1, 1, 2, 4)}).values()
     readings = {"follows a given scale": [8 / 3, 13 / 3], "steps by n/o, whatever the given scale": [3.5, 5.5]}
     return next(
-        (f"it {text}" for text, y in readings.items() if np.allclose(found, y, atol=1e-4)),
+        (f"it {text}" for text, y in readings.items() if np.allclose(found, y, atol=allowances.SELFTEST)),
         f"a given scale yields {found}",
     )
 

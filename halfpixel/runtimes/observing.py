@@ -103,7 +103,7 @@ def exposing(model: ir.Model, wanted: Sequence[ir.Value]) -> Callable[[Tensors],
 
     def read(feeds: Tensors) -> dict[ir.Value, np.ndarray]:
         known = feeds | (session().run(feeds) if computed else {})
-        return {value: known[value.name] if value.name in known else constant_of(value) for value in wanted}
+        return {value: known[value.name] if value.name in known else np.asarray(constant_of(value)) for value in wanted}
 
     return read
 

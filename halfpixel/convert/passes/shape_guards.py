@@ -5,7 +5,7 @@ import numpy as np
 from halfpixel import progress
 from halfpixel.convert.passes.lower_markers import lower
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.resize.allowances import default_tolerance, most_flipped
+from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
@@ -56,9 +56,9 @@ def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:
         if a.shape != b.shape:
             return False
         if DType.of(a.dtype).is_float:
-            tolerance = default_tolerance(a, DType.of(a.dtype), longest)
+            tolerance = allowances.for_output(a, DType.of(a.dtype), longest)
             if not np.allclose(a.astype(float), b.astype(float), rtol=0, atol=tolerance, equal_nan=True):
                 return False
-        elif np.sum(a != b) > most_flipped(a.size, DType.F32):
+        elif np.sum(a != b) > allowances.most_flipped(a.size, DType.F32):
             return False
     return True

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from halfpixel.mappings.onnx import ALIGNMENTS, TIE_WIDTH, Settings
-from halfpixel.resize.allowances import rounding_allowance
+from halfpixel.resize import allowances
 from halfpixel.resize.coordinates import Alignment, Grid, OnnxCorners, Stepping
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.kernels import TRIANGLE
@@ -18,10 +18,6 @@ from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
-# The planner leaves part of the allowance to the check, which compares real kernels and not their tables.
-_SHARE_OF_ALLOWANCE = 0.75
-# Past this, the allowance of a very long axis would let one kernel pass for another.
-_ALLOWANCE_BETWEEN_KERNELS = 1e-3
 
 
 def matches(resize: Resize, axis: Axis, settings: Settings, target: Target, scale: float | None = None) -> bool:
@@ -53,7 +49,11 @@ def certain_difference(axis: Axis, extent: Extent, settings: Settings) -> Table 
         for reading in _readings(axis, settings, Target.TENSORRT)
         for scale in (extent.scale, None)
     ]
-    return tables[0] if all(distance(wanted, table) > rounding_allowance(int(extent.n)) for table in tables) else None
+    return (
+        tables[0]
+        if all(distance(wanted, table) > allowances.rounding_allowance(int(extent.n)) for table in tables)
+        else None
+    )
 
 
 def worst_error(resize: Resize, settings: Settings, target: Target) -> float:
@@ -95,9 +95,11 @@ def _tables_match(axis: Axis, extent: Extent, settings: Settings, target: Target
     table = _table(axis, extent)
     if table.inside is not None or (settings.mode == "nearest" and np.abs(table.weights).max(axis=1).min() < 0.99):
         return False
-    allowance = _SHARE_OF_ALLOWANCE * rounding_allowance(1 if settings.mode == "nearest" else int(extent.n))
-    if getattr(axis.sampler, "kernel", None) != getattr(settings.sampler(), "kernel", None):
-        allowance = min(allowance, _ALLOWANCE_BETWEEN_KERNELS)
+    allowance = allowances.for_native_table(
+        int(extent.n),
+        is_nearest=settings.mode == "nearest",
+        is_same_kernel=getattr(axis.sampler, "kernel", None) == getattr(settings.sampler(), "kernel", None),
+    )
     if not settings.antialias and table.taps > _TAPS[settings.mode] and _needs_more_taps(table, settings, allowance):
         return False
     native = Extent(extent.n, extent.o, scale)

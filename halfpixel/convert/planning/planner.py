@@ -10,7 +10,7 @@ from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, TableS
 from halfpixel.convert.planning.reasons import why_not_native
 from halfpixel.convert.planning.table_sources import table_source_for
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.allowances import rounding_allowance
+from halfpixel.resize import allowances
 from halfpixel.resize.arithmetic import RoundEachPass
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sampling import Bins, Nearest
@@ -43,14 +43,6 @@ def plan(resize: Resize, target: Target, opset: int = 18) -> Plan:
     if switches:
         reason += "; the source switches kernels by size, and so does the graph"
     return Plan(resize, steps, reason, switches)
-
-
-def levels_off(resize: Resize) -> int:
-    """How far an integer result may be from the source's, for any target."""
-    try:
-        return plan(resize, Target.TENSORRT).levels_off
-    except HalfpixelError:
-        return plan(resize, Target.ONNXRUNTIME).levels_off
 
 
 def _steps(
@@ -95,7 +87,7 @@ def _is_identity(resize: Resize, axis: Axis, table: Table | None) -> bool:
     n = resize.input.dims[axis.index].size
     if table is None or n is None or len(table.indices) != n:
         return False
-    return distance(table, identity(n)) <= (1e-12 if resize.input.dtype is DType.F64 else rounding_allowance(1) / 4)
+    return distance(table, identity(n)) <= allowances.for_identity(resize.input.dtype)
 
 
 def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target) -> Step:
@@ -126,7 +118,7 @@ def _averages(resize: Resize, axes: Sequence[Axis], tables: dict[int, Table]) ->
         if n % o:
             return None
         means = Table(np.arange(n).reshape(o, -1), np.full((o, n // o), o / n))
-        if distance(tables[axis.index], means) > rounding_allowance(1):
+        if distance(tables[axis.index], means) > allowances.rounding_allowance(1):
             return None
         windows.append(n // o)
     return Pool(tuple(axes), tuple(windows))

@@ -10,12 +10,10 @@ import onnx_ir as ir
 from halfpixel.graph.operators import Location
 from halfpixel.graph.traversal import downstream
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import inner_tensors
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
-
-# Between fingerprints of one tensor, after rounding in each precision.
-_SAME = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def first_difference(
         if node.outputs[0] not in carrying or not own.sums.any() or not by_size[tensor.size]:
             continue
         nearest = min(by_size[tensor.size], key=lambda traced: own.distance(traced.tensor))
-        if own.distance(nearest.tensor) <= _SAME[precision]:
+        if own.distance(nearest.tensor) <= allowances.SAME_LAYER[precision]:
             confirmed.append(node)
         else:
             strangers.append((node, nearest.location))

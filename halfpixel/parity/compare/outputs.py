@@ -13,13 +13,11 @@ from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import OutputResult, Status
-from halfpixel.resize.allowances import default_tolerance, most_flipped
+from halfpixel.resize import allowances
 from halfpixel.shapes.specs import DType, TensorSpec
 
 # One number for all outputs, or a number by output, in which "" stands for the others.
 Tolerance = float | Mapping[str, float] | None
-# What one level of a uint8 image, where a resize may be that far off, can grow to in the outputs.
-_PER_LEVEL = 8 / 255
 
 
 @dataclass(frozen=True)
@@ -115,10 +113,13 @@ def _compare_values(
         allowed = (atol or 0) + (rtol or 0) * np.abs(np.where(special, 0, a))
     elif dtype.is_float:
         narrowest = max(precision, dtype, key=lambda kind: kind.epsilon)
-        allowed = np.float64(default_tolerance(wanted, narrowest, trial.longest_resized, trial.levels * _PER_LEVEL))
+        allowed = np.float64(allowances.for_output(wanted, narrowest, trial.longest_resized, trial.levels))
     else:
         # An image that the model resized is held to its levels; any other integers are a class map.
-        allowed, may_flip = np.float64(trial.levels), 0 if trial.resizes_integers else most_flipped(a.size, precision)
+        allowed, may_flip = (
+            np.float64(trial.levels),
+            0 if trial.resizes_integers else allowances.most_flipped(a.size, precision),
+        )
     result.allowed = float(np.max(allowed))
     wrong = int(np.sum(errors > allowed))
     misplaced = int(np.sum(special & counted & ~((a == b) | (np.isnan(a) & np.isnan(b)))))

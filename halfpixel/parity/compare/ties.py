@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.traversal import downstream
-from halfpixel.resize.allowances import default_tolerance
+from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import exposing
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
@@ -24,7 +24,7 @@ def undecided_ranks(
     scores = np.sort(np.moveaxis(seen[scored].astype(np.float64), axis, -1))
     scores = scores[..., ::-1] if node.attributes.get_int("largest", 1) else scores
     count = seen[node.outputs[1]].shape[axis]
-    is_close = np.abs(np.diff(scores[..., : count + 1])) <= default_tolerance(scores, precision, 0)
+    is_close = np.abs(np.diff(scores[..., : count + 1])) <= allowances.for_output(scores, precision, 0)
     is_close = np.pad(is_close, [(0, 0)] * (scores.ndim - 1) + [(1, 1)])
     undecided = np.moveaxis(is_close[..., :count] | is_close[..., 1 : count + 1], -1, axis)
     # The output may have dropped or added axes of length one.

@@ -11,8 +11,8 @@ from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.pairing import Pair, result_for, with_rank
 from halfpixel.parity.resizes.probing import ProbedCall
-from halfpixel.resize.allowances import rounding_allowance
-from halfpixel.resize.tables import Table, distance, identity, worst_case
+from halfpixel.resize import allowances
+from halfpixel.resize.tables import distance, identity, worst_case
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.shapes.specs import DType
 
@@ -53,17 +53,19 @@ def _decide_weights(source: ProbedCall, run: SubgraphRun, response: probing.Resp
     }
     gains = {axis: max(a.gain(), b.gain(), 1) for axis, (a, b) in tables.items()}
     errors = {axis: distance(a, b) for axis, (a, b) in tables.items()}
-    allowances = {axis: _allowance(tables[axis][0], shape[axis], epsilon) * gains[axis] for axis in tables}
+    allowed = {
+        axis: allowances.for_measured_table(shape[axis], tables[axis][0].taps, epsilon) * gains[axis] for axis in tables
+    }
 
     def total(parts: dict[int, float]) -> float:
         return worst_case(list(parts.values()), list(gains.values()))
 
-    result = result_for(source, run, Status.PASSED, method="weights", error=total(errors), allowed=total(allowances))
-    worst = max(tables, key=lambda axis: errors[axis] / allowances[axis], default=None)
-    if worst is not None and errors[worst] > allowances[worst]:
+    result = result_for(source, run, Status.PASSED, method="weights", error=total(errors), allowed=total(allowed))
+    worst = max(tables, key=lambda axis: errors[axis] / allowed[axis], default=None)
+    if worst is not None and errors[worst] > allowed[worst]:
         result.status, result.cause = Status.FAILED, explain_difference(*tables[worst], shape[worst])
         result.picture = pictures.picture(worst, *tables[worst])
-    elif not np.isclose(source.response.fill, response.fill, rtol=2 * epsilon, equal_nan=True):
+    elif not np.isclose(source.response.fill, response.fill, rtol=allowances.for_fill(epsilon), equal_nan=True):
         result.status = Status.FAILED
         result.cause = f"the fill value is {source.response.fill:g} in the source, {response.fill:g} in the graph"
         result.error = abs(source.response.fill - response.fill)
@@ -73,17 +75,12 @@ def _decide_weights(source: ProbedCall, run: SubgraphRun, response: probing.Resp
     return result
 
 
-def _allowance(table: Table, n: int, epsilon: float) -> float:
-    """Nearest has no coordinates to round. The weights were read through the data's own type."""
-    return rounding_allowance(1 if table.taps == 1 else n) + (2 * epsilon if epsilon > DType.F32.epsilon else 0)
-
-
 def _decide_samples(source: ProbedCall, run: SubgraphRun, found: list[np.ndarray], epsilon: float) -> ResizeResult:
     wanted = probing.predict(source.response, source.input.shape, source.dtype)
     errors = np.max([_errors(a, b) for a, b in zip(wanted, found, strict=True)], axis=0)
     is_integer = not DType.of(wanted[0].dtype).is_float
     size = max(float(np.nanmax(np.abs(a.astype(np.float64)), initial=0)) for a in wanted)
-    allowed = source.levels if is_integer else size * (rounding_allowance(max(source.input.shape)) + 4 * epsilon)
+    allowed = source.levels if is_integer else allowances.for_samples(size, max(source.input.shape), epsilon)
     result = result_for(
         source, run, Status.PASSED, method="samples", error=float(errors.max(initial=0)), allowed=allowed
     )
@@ -103,7 +100,7 @@ def _errors(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _decide_constant(source: ProbedCall, run: SubgraphRun, precision: DType) -> ResizeResult:
     """Its one input is known, so its one output decides."""
     error = Fingerprint.of(run.output).distance(source.output)
-    allowed = rounding_allowance(max(source.input.shape[-3:])) + 2 * precision.epsilon
+    allowed = allowances.for_folded_constant(max(source.input.shape[-3:]), precision.epsilon)
     status, cause = (
         (Status.PASSED, "") if error <= allowed else (Status.FAILED, "the folded constant is not the source's result")
     )

@@ -12,11 +12,9 @@ from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes import probing
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.probing import ProbedCall
+from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.shapes.specs import TensorSpec
-
-# Between fingerprints: where two tensors count as the same one, and where as unrelated.
-_SAME, _UNRELATED = 1e-3, 0.5
 
 
 @dataclass(frozen=True)
@@ -92,8 +90,8 @@ def _scores(
         )
         # A pooling node, or a resize to another size, is this resize only if the very same tensor flows in.
         is_doubtful = run.subgraph.is_pooling or not same_output
-        if not is_doubtful or (apart < _SAME and (same_output or not run.subgraph.is_pooling)):
-            yield (apart > _UNRELATED, not same_output, max(apart, _SAME)), order
+        if not is_doubtful or (apart < allowances.SAME_INPUT and (same_output or not run.subgraph.is_pooling)):
+            yield (apart > allowances.UNRELATED_INPUT, not same_output, max(apart, allowances.SAME_INPUT)), order
 
 
 def with_rank(x: np.ndarray, rank: int) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 from halfpixel.graph.operators import Location
 from halfpixel.limits import MAX_TABLE
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.resize import allowances
 from halfpixel.resize.tables import Table
 from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.specs import DType
@@ -76,7 +77,7 @@ def _holes(tables: dict[int, Table], x: np.ndarray, fill: float) -> np.ndarray:
 class _Prober:
     def __init__(self, function: Function, shape: tuple[int, ...], dtype: DType, epsilon: float) -> None:
         self._function, self._shape, self._dtype = function, shape, dtype
-        self._slack = 8 * epsilon + 1e-5
+        self._slack = allowances.for_probes(epsilon)
         self._rng = np.random.default_rng(0)
         # What comes out of nothing is the fill value, where there is one.
         self._offset = self._raw(np.zeros(()))

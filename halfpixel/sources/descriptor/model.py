@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.convert.planning.planner import levels_off
 from halfpixel.graph.editing import new_model
 from halfpixel.graph.markers import marker
 from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.resize.allowances import levels_off
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import UNKNOWN, DType

@@ -4,9 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from halfpixel.convert.planning.planner import levels_off
 from halfpixel.graph.operators import Location
 from halfpixel.mappings.schema import Descriptor, ImageDescriptor
+from halfpixel.resize.allowances import levels_off
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement

@@ -7,6 +7,7 @@ import numpy as np
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.mappings.pillow import FILTERS
 from halfpixel.progress import quietly
+from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.preprocessing import oracle
@@ -74,4 +75,6 @@ def _resizing(processor: Any, library: str) -> dict[str, Any]:
 def _agrees(steps: Steps, processor: Any, shape: tuple[int, ...]) -> bool:
     image = noise(DType.U8, shape, np.random.default_rng(0))
     ours, theirs = oracle.run(Pipeline(steps, TensorSpec.of(image)), image), process(processor, image)
-    return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, rtol=1e-5, atol=1e-5))
+    return ours.shape == theirs.shape and bool(
+        np.allclose(ours, theirs, rtol=allowances.PROCESSOR, atol=allowances.PROCESSOR)
+    )
