@@ -14,17 +14,17 @@ from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import new_model
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import ONNXRUNTIME
 
 counts, times, groups = [], [], []
 for number, case in enumerate(case for case in (*cases.BICUBIC, *cases.ANTIALIASED) if not case.varies):
     resize = parse_descriptor(case.descriptor).resize()
     typical = planner.typical_of(resize)
     for steps in costs.layouts(
-        [Band(axis, TableSource.CONSTANT) for axis in resize.axes], Target.ONNXRUNTIME, keeps_order=False
+        [Band(axis, TableSource.CONSTANT) for axis in resize.axes], ONNXRUNTIME, keeps_order=False
     ):
         builder, x = NodeBuilder("resize", 18), typed_value("x", resize.input)
-        y = emit(Plan(resize, costs.chunked(steps, typical, Target.ONNXRUNTIME), ""), builder.tensor(x)).value
+        y = emit(Plan(resize, costs.chunked(steps, typical, ONNXRUNTIME), ""), builder.tensor(x)).value
         model = ir.to_proto(new_model(ir.Graph([x], [y], nodes=builder.nodes, opset_imports={"": 18}, name="fit")))
         counts.append(astuple(costs.count(steps, typical)[0]))
         times.append(fastest(on_one_thread(model, case.input), rounds=5)[0] * 1e6)

@@ -11,7 +11,7 @@ from halfpixel.convert.planning.planner import plan
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.mappings.tensorrt import layer_attributes
 from halfpixel.resize.description import Resize
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import ONNXRUNTIME, TENSORRT, Target
 
 # Height and width, in and out: a lone pixel, enlarging on both axes, and a seeded mix.
 _RANDOM = random.Random(0)
@@ -113,7 +113,7 @@ def cell(resizes: list[Resize], target: Target) -> str:
         limit = ", only when enlarging"
     else:
         return "none"
-    settings = best.attributes() if target is Target.ONNXRUNTIME else layer_attributes(best)
+    settings = best.attributes() if target is ONNXRUNTIME else layer_attributes(best)
     words = [
         value if key in _FIRST else f"{key}={value}" for key, value in settings.items() if _DEFAULTS.get(key) != value
     ]
@@ -127,13 +127,8 @@ def mapping() -> str:
         for call in listed:
             resizes = [parse_descriptor(descriptor(framework, call, *pair)).resize().settled() for pair in SIZES]
             name = ", ".join(str(value) if i == 0 else f"{key}={value}" for i, (key, value) in enumerate(call.items()))
-            cells = [cell(resizes, target) for target in (Target.ONNXRUNTIME, Target.TENSORRT)]
-            forms = [
-                form
-                for resize in resizes
-                for form in plan(resize, Target.TENSORRT).form.split(", ")
-                if form != "Resize"
-            ]
+            cells = [cell(resizes, target) for target in (ONNXRUNTIME, TENSORRT)]
+            forms = [form for resize in resizes for form in plan(resize, TENSORRT).form.split(", ") if form != "Resize"]
             otherwise = "" if cells[1].endswith("`") else max(forms, key=forms.count)
             lines.append(f"| `{name}` | {' | '.join(cells)} | {otherwise} |")
         lines.append("")

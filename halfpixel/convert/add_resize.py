@@ -11,7 +11,7 @@ from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt.layers import OPSET, TYPES, Layers
 from halfpixel.shapes.specs import UNKNOWN, Dim, TensorSpec
 
@@ -32,7 +32,7 @@ def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
     resize = call.with_input(_narrowed(found, call.resize().input)).resize()
 
     builder, x = NodeBuilder("resize", OPSET), ir.Value(name="input")
-    result = emit(plan(resize, Target.TENSORRT), builder.tensor(x, dtype.numpy))
+    result = emit(plan(resize, TENSORRT), builder.tensor(x, dtype.numpy))
     layers = Layers(trt, network, {x: tensor})
     return network.add_identity(tensor).get_output(0) if result.value is x else layers.tensor(result.value)
 

@@ -13,7 +13,7 @@ from halfpixel.convert.passes.declare_shapes import finish
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import target_named
 from halfpixel.runtimes.tensorrt import builder, products
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
@@ -44,14 +44,14 @@ def to_onnx(
     keep_fp32: Sequence[str] = (),
 ) -> OnnxResult:
     """Convert a model or a descriptor to ONNX with every resize exact, or repair an ONNX file."""
-    runtime, dtype = Target.named(target), half_precision.named(precision)
+    runtime, dtype = target_named(target), half_precision.named(precision)
     if not isinstance(opset, int) or opset not in _OPSETS:
         raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
     loaded = load(source, Request(first_of(example_inputs), shapes, input_names, output_names), preprocess)
     export = loaded.export(max(opset, half_precision.BFLOAT16_OPSET) if dtype is DType.BF16 else opset, runtime)
     shape_guards.settle(export, loaded)
     progress.step("Planning the resizes")
-    if runtime is Target.TENSORRT and not export.is_repair:
+    if not runtime.has_uint8_between_layers and not export.is_repair:
         widen_uint8.widen_moves(export)
     half_precision.narrow(export, dtype, [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32)
     decisions = lower_markers.lower(export, runtime)
@@ -79,7 +79,7 @@ def to_tensorrt(
     product = products.choose(builder)
     if isinstance(source, OnnxResult):
         given = (example_inputs, shapes, preprocess, input_names, output_names)
-        if source.target is not Target.TENSORRT or precision != "fp32" or any(value is not None for value in given):
+        if not source.target.builds_engines or precision != "fp32" or any(value is not None for value in given):
             raise HalfpixelError(
                 "a result of to_onnx builds as it is: make it for target='tensorrt', with all its options"
             )
@@ -94,7 +94,7 @@ def explain(
     source: Any, example_inputs: Any = None, *, shapes: Any = None, target: str = "tensorrt", preprocess: Any = None
 ) -> list[Decision]:
     """What each resize would become and why, and what to set on a native node or layer. Writes nothing."""
-    runtime = Target.named(target)
+    runtime = target_named(target)
     loaded: Source = load(source, Request(first_of(example_inputs), shapes), preprocess)
     return lower_markers.decide(loaded.survey(DEFAULT_OPSET, runtime), runtime)
 

@@ -1,5 +1,6 @@
 """What became of a resize and why. `explain`, the command line and the reports all print this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from halfpixel.convert.planning import native
 from halfpixel.graph.operators import Location
 from halfpixel.mappings import tensorrt
+from halfpixel.mappings.onnx import Settings
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import ONNXRUNTIME, TENSORRT, Target
 from halfpixel.shapes.specs import DType
 
 
@@ -46,12 +48,12 @@ class Decision:
     @cached_property
     def onnx(self) -> NativeSettings:
         """The attributes and inputs of an ONNX Resize, as ONNX Runtime reads it."""
-        return _advise(self.resize, Target.ONNXRUNTIME)
+        return _advise(self.resize, ONNXRUNTIME, Settings.attributes, "sizes")
 
     @cached_property
     def tensorrt(self) -> NativeSettings:
         """The attributes of an `IResizeLayer`."""
-        return _advise(self.resize, Target.TENSORRT)
+        return _advise(self.resize, TENSORRT, tensorrt.layer_attributes, "shape")
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -73,7 +75,9 @@ class Decision:
         return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"
 
 
-def _advise(resize: Resize, target: Target) -> NativeSettings:
+def _advise(
+    resize: Resize, target: Target, spell: Callable[[Settings], dict[str, Any]], sizes_key: str
+) -> NativeSettings:
     resize = resize.settled()
     if not resize.axes:
         return NativeSettings({}, exact=True, remark="nothing is resized")
@@ -97,11 +101,11 @@ def _advise(resize: Resize, target: Target) -> NativeSettings:
         if native.fits_runtime(resize.input.rank, indices, settings)
         else "move the resized axes last, in NCHW or NCDHW"
     )
-    values = settings.attributes() if target is Target.ONNXRUNTIME else tensorrt.layer_attributes(settings)
+    values = spell(settings)
     if found and found.scales:
         scales = dict(zip(indices, found.scales, strict=True))
         values["scales"] = [scales.get(axis, 1.0) for axis in range(resize.input.rank)]
     else:
         sizes = [dim.size or str(dim) for dim in resize.output.dims]
-        values["sizes" if target is Target.ONNXRUNTIME else "shape"] = sizes
+        values[sizes_key] = sizes
     return NativeSettings(values, bool(found) and not obstacle, error, obstacle or moved)

@@ -29,7 +29,7 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.onnxruntime import CPU, CUDA, OnnxRuntimeRunner, onnxruntime
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Declaration, Tensors
@@ -143,7 +143,7 @@ def _by_tables(resize: Resize, x: np.ndarray) -> np.ndarray:
     if resize.is_floating:
         return resize.apply(x)
     builder, value = NodeBuilder("fixed", 18), typed_value("input", TensorSpec.of(x))
-    y = emit(plan(resize.at(x.shape), Target.TENSORRT), builder.tensor(value)).value
+    y = emit(plan(resize.at(x.shape), TENSORRT), builder.tensor(value)).value
     return np.asarray(ReferenceEvaluator(_result(builder, value, [y]).model).run(None, {"input": x})[0])  # type: ignore[index]
 
 
@@ -162,7 +162,7 @@ def _given_scale(load: Callable[[OnnxResult], Run]) -> str:
 
 def _result(builder: NodeBuilder, x: ir.Value, outputs: list[ir.Value]) -> OnnxResult:
     graph = ir.Graph([x], outputs, nodes=builder.nodes, opset_imports={"": builder.opset}, name="selftest")
-    return OnnxResult(new_model(graph), [], Declaration({"input": spec_of(x)}), Target.TENSORRT)
+    return OnnxResult(new_model(graph), [], Declaration({"input": spec_of(x)}), TENSORRT)
 
 
 def _on_cuda(onnx: OnnxResult) -> Run:

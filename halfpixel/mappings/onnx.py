@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Annotated, Any
 
 import numpy as np
@@ -46,6 +47,17 @@ _FIRST_OPSETS = {
 }  # fmt: skip
 
 Region = tuple[float | Operand, float | Operand]
+
+
+class Departure(Enum):
+    """A way in which ONNX Runtime plainly contradicts the specification. The specification then holds."""
+
+    SKIPS_UNCHANGED_SIZE = "skips a resize whose size is unchanged, whatever its scale or roi"
+    IGNORES_NEGATIVE_AXES = "ignores negative axes under an aspect policy"
+    CROPS_CHANNELS_LAST = "crops NHWC wrongly"
+
+    def __str__(self) -> str:
+        return f"follows the ONNX specification, which ONNX Runtime contradicts here: it {self.value}"
 
 
 @dataclass(frozen=True)
@@ -177,27 +189,24 @@ class Attributes(Descriptor):
         ]
         # ONNX Runtime truncates an interpolated integer, except in its antialias kernels.
         resize = Resize(self.input, tuple(axes), self.extrapolation_value, Floating(truncates=not settings.antialias))
-        return replace(resize, notes=tuple(self._contradictions(resize)))
+        return replace(resize, notes=tuple(map(str, self.departures(resize))))
 
     def resize(self) -> Resize:
         raise HalfpixelError("scales and sizes are both missing: give one")
 
-    def _contradictions(self, resize: Resize) -> list[str]:
-        """Where ONNX Runtime plainly contradicts the specification, the specification holds."""
-        faults = []
+    def departures(self, resize: Resize) -> list[Departure]:
+        """Where ONNX Runtime would not compute `resize`, which is what these attributes mean."""
+        found = []
         extents = [resize.known_extent(axis) for axis in resize.axes]
         unchanged = [extent is not None and extent.n == extent.o for extent in extents]
         if resize.axes and (any(unchanged) if self.antialias else all(unchanged)):
-            faults.append("skips a resize whose size is unchanged, whatever its scale or roi")
+            found.append(Departure.SKIPS_UNCHANGED_SIZE)
         if self.keep_aspect_ratio_policy != "stretch" and any(axis < 0 for axis in self.axes or ()):
-            faults.append("ignores negative axes under an aspect policy")
+            found.append(Departure.IGNORES_NEGATIVE_AXES)
         is_channels_last = self.input.rank == 4 and any(axis.index == 1 for axis in resize.axes)
         if is_channels_last and self.mode != "nearest" and self.coordinate_transformation_mode == "tf_crop_and_resize":
-            faults.append("crops NHWC wrongly")
-        return [f"{SPECIFICATION_HOLDS}: it {fault}" for fault in faults]
-
-
-SPECIFICATION_HOLDS = "follows the ONNX specification, which ONNX Runtime contradicts here"
+            found.append(Departure.CROPS_CHANNELS_LAST)
+        return found
 
 
 class ResizeNode(Attributes):

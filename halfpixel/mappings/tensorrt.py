@@ -39,6 +39,8 @@ ENUMS = {
     "selector_for_single_pixel": "ResizeSelector",
     "nearest_rounding": "ResizeRoundMode",
 }
+# The coordinate modes of ONNX that a layer has.
+COORDINATE_MODES = frozenset({*_TRANSFORMATIONS.values(), "pytorch_half_pixel"})
 # How many of the innermost axes a layer can resize.
 INNERMOST_AXES = {"nearest": 3, "linear": 3, "cubic": 2}
 
@@ -102,11 +104,6 @@ def read_layer(layer: Mapping[str, Any]) -> Settings:
     mode, rounding = _MODES[layer["resize_mode"]], _ROUNDINGS[layer["nearest_rounding"]]
     cubic_a, excludes = float(np.float32(layer["cubic_coeff"])), bool(layer["exclude_outside"]) and mode == "cubic"
     return Settings(mode, coordinates, rounding, cubic_a, excludes)
-
-
-def has_layer_for(settings: Settings) -> bool:
-    known = (*_TRANSFORMATIONS.values(), "pytorch_half_pixel")
-    return not settings.antialias and settings.coordinate_transformation_mode in known
 
 
 def planned_attributes(node: Mapping[str, Any], opset: int) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from halfpixel.parity.reference.recording import Recording, is_recording
 from halfpixel.parity.reference.trials import Reference
 from halfpixel.parity.report.results import Backend, Report, Status
 from halfpixel.runtimes.gpu import gpu
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import TENSORRT, target_named
 from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
@@ -51,7 +51,7 @@ def check(
 ) -> Report:
     """Run the real source and the saved artefact, decide each resize, and compare the outputs."""
     rules = OutputRules(atol, rtol, [outputs] if isinstance(outputs, str) else outputs)
-    meant_for = None if target is None else Target.named(target)
+    meant_for = None if target is None else target_named(target)
     if require_gpu and gpu() is None:
         raise UnavailableError("a GPU is required, and the CUDA driver offers none; see: halfpixel doctor")
     with ExitStack() as cleanup:
@@ -71,8 +71,8 @@ def check(
         cpu: backends.Runner | None = None
         audits: list[Backend] = []
         if artefact.model is not None:
-            for_tensorrt = (meant_for or artefact.target) is not Target.ONNXRUNTIME
-            options, audits = _audit(artefact, builder, meant_for is Target.TENSORRT) if for_tensorrt else (None, [])
+            for_tensorrt = (meant_for or artefact.target or TENSORRT).builds_engines
+            options, audits = _audit(artefact, builder, meant_for is not None) if for_tensorrt else (None, [])
             cpu = backends.on_cpu(artefact)
             runners += [cpu, *backends.on_gpu(artefact, _for_artefact(reference, artefact), options, cleanup)]
 

@@ -12,7 +12,7 @@ from halfpixel.mappings.onnx import Settings
 from halfpixel.parity.report.results import Backend, Finding, Status
 from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.onnx.finding import find_sites
@@ -33,7 +33,7 @@ def audit(model: ir.Model, path: Path, options: BuildOptions, *, is_strict: bool
 
 def _readings(model: ir.Model, parsed: builder.Parsed, doubtful: Status) -> Iterator[Finding]:
     try:
-        sites = find_sites(model.clone(), Target.TENSORRT)
+        sites = find_sites(model.clone(), TENSORRT)
     except HalfpixelError as error:
         yield Finding(status=Status.WARNING, node=None, cause=f"the resizes can't be read: {error}")
         return
@@ -52,7 +52,7 @@ def _misreading(resize: Resize, read: Settings) -> str | None:
     sample = resize.at([dim.largest or 60 for dim in resize.input.dims])
     for axis in sample.axes:
         extent = sample.known_extent(axis)
-        if extent is not None and (table := matching.certain_difference(axis, extent, read)) is not None:
+        if extent is not None and (table := matching.certain_difference(axis, extent, read, TENSORRT)) is not None:
             difference = explain_difference(axis.table(extent).trimmed(), table.trimmed(), int(extent.n))
             return "TensorRT reads it differently: " + difference.replace("the source", "ONNX").replace(
                 "the graph", "TensorRT"

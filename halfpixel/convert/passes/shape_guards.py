@@ -7,7 +7,7 @@ from halfpixel.convert.passes.lower_markers import lower
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import ONNXRUNTIME
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, ShapeGuard
@@ -21,7 +21,7 @@ def settle(export: Export, source: Source) -> None:
     progress.step("Trying the sizes at which the model's code branches")
     doubts = {tuple(doubt.values.items()): doubt for doubt in export.doubts}
     trial = export.copy()
-    lower(trial, Target.ONNXRUNTIME)
+    lower(trial, ONNXRUNTIME)
     try:
         session = OnnxRuntimeRunner(trial.model)
     except UnavailableError as error:

@@ -30,8 +30,6 @@ PRICES = astuple(Work(gathered=0.12, rows=17.0, transposed=0.68, written=0.71))
 _NATIVE_PRICES = {"nearest": 0.6, "linear": 1.5, "cubic": 70.0}
 _ANTIALIAS_PRICE_PER_TAP = 0.5
 _POOL_PRICE_PER_TAP = 1.0
-# Gathered elements per chunk: what stays in a core's cache, and what is worth a kernel launch on a GPU.
-_CHUNK = {Target.ONNXRUNTIME: 1 << 17, Target.TENSORRT: 1 << 19}
 _MOST_CHUNKS = 32
 _MOST_AXES_REORDERED = 3
 
@@ -95,8 +93,8 @@ def count(steps: Sequence[Step], typical: TypicalSize) -> tuple[Work, float]:
 
 
 def _placements(step: Step, target: Target) -> list[Step]:
-    """A GPU gathers single elements as fast as rows."""
-    if isinstance(step, Band) or (isinstance(step, Take) and target is Target.ONNXRUNTIME):
+    """The step in place, and turned to the front where longer rows may pay for the transpose."""
+    if isinstance(step, Band) or (isinstance(step, Take) and not target.tuning.gathers_elements_fast):
         return [step, replace(step, rotates=True)]
     return [step]
 
@@ -108,6 +106,8 @@ def chunked(steps: Sequence[Step], typical: TypicalSize, target: Target) -> tupl
             shape[axis.index] = typical.outputs[axis.index]
         if isinstance(step, Band) and step.axis.index in typical.fixed_outputs and not step.unrolled:
             gathered = math.prod(shape) * typical.taps[step.axis.index]
-            step = replace(step, chunks=max(1, min(gathered // _CHUNK[target], _MOST_CHUNKS, shape[step.axis.index])))
+            step = replace(
+                step, chunks=max(1, min(gathered // target.tuning.chunk_elements, _MOST_CHUNKS, shape[step.axis.index]))
+            )
         parted.append(step)
     return tuple(parted)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from halfpixel.convert.planning import matching
 from halfpixel.mappings import onnx, tensorrt
 from halfpixel.resize.description import Resize
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import TENSORRT, Target
 from halfpixel.shapes.specs import DType
 
 SLOW_KERNEL = "ONNX Runtime's cubic kernel is slow"
@@ -21,7 +21,7 @@ class NodeEncoding:
 
 
 def fault_of(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding, target: Target) -> str | None:
-    if target is Target.TENSORRT:
+    if target is TENSORRT:
         return _refusal(call, resize, spelling) or _other_reading(call, resize) or _runtime_fault(call, resize)
     is_slow = call.mode == "cubic" and not call.antialias and resize.input.dtype.is_float
     return _runtime_fault(call, resize) or (SLOW_KERNEL if is_slow else None)
@@ -33,7 +33,8 @@ def _refusal(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding) -> s
     reaches_outer_axis = bool(indices) and indices[0] < spec.rank - tensorrt.INNERMOST_AXES[settings.mode]
     refused = {
         "antialias": call.antialias,
-        settings.coordinate_transformation_mode: not tensorrt.has_layer_for(settings),
+        settings.coordinate_transformation_mode: settings.coordinate_transformation_mode
+        not in tensorrt.COORDINATE_MODES,
         f"keep_aspect_ratio_policy={call.keep_aspect_ratio_policy}": call.keep_aspect_ratio_policy != "stretch",
         "scales computed at run time": spelling.has_computed_scales,
         f"a Resize on {spec.dtype}": spec.dtype not in (DType.F16, DType.BF16, DType.F32, DType.S8),
@@ -48,12 +49,12 @@ def _other_reading(call: onnx.Attributes, resize: Resize) -> str | None:
     parsed = call.settings()
     if parsed.nearest_mode == onnx.LEGACY_ROUNDING:
         parsed = replace(parsed, nearest_mode="floor")
-    if all(matching.matches(resize, axis, parsed, Target.TENSORRT) for axis in resize.axes):
+    if all(matching.matches(resize, axis, parsed, TENSORRT) for axis in resize.axes):
         return None
     return "TensorRT may pick other pixels" if resize.only_copies else "TensorRT may step by n/o, and not by the scale"
 
 
 def _runtime_fault(call: onnx.Attributes, resize: Resize) -> str | None:
-    if resize.notes:
+    if call.departures(resize):
         return "ONNX Runtime departs from the specification"
     return None if onnx.has_runtime_kernel(resize, call.settings()) else "ONNX Runtime has no kernel for these axes"

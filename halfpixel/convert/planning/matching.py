@@ -41,12 +41,12 @@ def matches(resize: Resize, axis: Axis, settings: Settings, target: Target, scal
     return all(_tables_match(axis, extent, settings, target, scale) for extent in ends)
 
 
-def certain_difference(axis: Axis, extent: Extent, settings: Settings) -> Table | None:
+def certain_difference(axis: Axis, extent: Extent, settings: Settings, target: Target) -> Table | None:
     """The layer's table, if it is not the axis's under any reading."""
     wanted = _table(axis, extent)
     tables = [
         _table(reading, Extent(extent.n, extent.o, scale))
-        for reading in _readings(axis, settings, Target.TENSORRT)
+        for reading in _readings(axis, settings, target)
         for scale in (extent.scale, None)
     ]
     return (
@@ -74,9 +74,9 @@ def _readings(axis: Axis, settings: Settings, target: Target) -> list[Axis]:
     if isinstance(sampler := runtimes[0].sampler, Nearest):
         # The graph may run in any release of ONNX Runtime.
         runtimes = [replace(runtimes[0], sampler=replace(sampler, tie_width=width)) for width in (0, TIE_WIDTH)]
-    if target is Target.ONNXRUNTIME:
+    steppings = target.resize.possible_steppings
+    if not steppings:
         return runtimes
-    steppings = (Stepping.RATIO, Stepping.DIVIDED, Stepping.INVERTED, Stepping.FUSED)
     grids = [settings.grid(Stepping.PRODUCT_FIRST, DType.F64)]
     grids += [settings.grid(stepping) for stepping in (steppings if settings.mode == "nearest" else steppings[:1])]
     return [*runtimes, *(Axis(axis.index, axis.size, grid, settings.sampler()) for grid in grids)]

@@ -49,7 +49,7 @@ def find_part(resize: Resize, axis: Axis, target: Target, opset: int) -> Native 
 def _find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> Native | None:
     if opset < COORDINATES_OPSET:
         return _legacy(resize, axes, target) if opset >= 9 else None
-    given = _given_scales(resize, axes) if target is Target.ONNXRUNTIME else None
+    given = _given_scales(resize, axes) if target.resize.follows_given_scale else None
     for settings in _candidates(axes[0], target):
         if settings.antialias and opset < 18:
             continue
@@ -109,7 +109,7 @@ def _candidates(axis: Axis, target: Target) -> Iterator[Settings]:
 
 
 def _smooth_candidates(cubic_as: Sequence[float], target: Target) -> Iterator[Settings]:
-    for antialias in (False, True) if target is Target.ONNXRUNTIME else (False,):
+    for antialias in (False, True) if target.resize.has_antialias else (False,):
         for a, excludes, name in product(cubic_as, (False, True), _COORDINATES):
             yield Settings("cubic", name, cubic_coeff_a=a, exclude_outside=excludes, antialias=antialias)
         for excludes, name in product({False, antialias}, _COORDINATES):

@@ -20,8 +20,6 @@ from halfpixel.shapes.specs import Dim, DType
 
 # A stand-in, for the cost model, for a length without a bound.
 _TYPICAL_LENGTH = 256
-# Up to this many taps, a GPU fuses a Gather and Mul for each into one kernel.
-_UNROLLED_TAPS = 2
 # So many products of two bytes sum to less than 2^24.
 _BYTEWISE_TAPS = 256
 
@@ -29,9 +27,9 @@ _BYTEWISE_TAPS = 256
 @lru_cache(maxsize=256)
 def plan(resize: Resize, target: Target, opset: int = 18) -> Plan:
     resize = resize.settled()
-    if resize.input.dtype is DType.F64 and target is Target.TENSORRT:
+    if resize.input.dtype is DType.F64 and not target.has_float64:
         raise HalfpixelError(
-            "TensorRT has no float64, and would compute in float32; use target='onnxruntime', or float32"
+            f"{target} has no float64, and would compute in float32; use target='onnxruntime', or float32"
         )
     tables = resize.tables()
     axes = [axis for axis in resize.axes if not _is_identity(resize, axis, tables.get(axis.index))]
@@ -52,7 +50,7 @@ def _steps(
         return (), "it leaves every pixel as it is"
     whole = native.find(resize, axes, target, opset) if native.takes_type(resize) else None
     exact = "a native setting has the same table" + ("" if len(tables) == len(resize.axes) else " at every size")
-    if whole and (target is Target.TENSORRT or whole.settings.mode == "nearest"):
+    if whole and (target.tuning.prefers_native_nodes or whole.settings.mode == "nearest"):
         return (whole,), exact
 
     typical = typical_of(resize)
@@ -75,7 +73,7 @@ def _options(
     if averages:
         yield [averages]
         # ONNX Runtime's pooling can be slower than a band.
-        if isinstance(averages, Mean) or target is Target.TENSORRT:
+        if isinstance(averages, Mean) or target.tuning.prefers_native_nodes:
             return
     steps = [_table_step(resize, axis, tables.get(axis.index), target) for axis in axes]
     yield steps
@@ -95,8 +93,10 @@ def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target)
     copies = table is not None and table.taps == 1 and bool(np.all(table.weights == 1)) and resize.is_floating
     if isinstance(axis.sampler, Nearest) or copies:
         return Take(axis, table_source)
-    if target is Target.TENSORRT:
-        return Band(axis, table_source, unrolled=table is not None and table.taps <= _UNROLLED_TAPS)
+    if table is not None and table.taps <= target.tuning.unrolled_taps:
+        return Band(axis, table_source, unrolled=True)
+    if not target.tuning.sums_integers_in_floats:
+        return Band(axis, table_source)
     longest = resize.input.dims[axis.index].largest
     most_taps = axis.typical_taps(longest / resize.output.dims[axis.index].smallest) + 1 if longest else np.inf
     return Band(

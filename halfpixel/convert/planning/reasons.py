@@ -29,8 +29,8 @@ def _about_axis(resize: Resize, axis: Axis, target: Target) -> str:
     if not isinstance(sampler, Nearest):
         if not isinstance(sampler, Filter) or (sampler.kernel != TRIANGLE and sampler.kernel.cubic_a is None):
             return f"{target} has no {sampler} mode"
-        if sampler.antialias and may_shrink(resize, axis) and target is Target.TENSORRT:
-            return "TensorRT can't antialias"
+        if sampler.antialias and may_shrink(resize, axis) and not target.resize.has_antialias:
+            return f"{target} can't antialias"
         if type(axis.coordinates) not in (Grid, OnnxCorners):
             return f"it samples a region or an offset that no native setting in {target} has"
     if follows_scale(resize, axis):

@@ -10,7 +10,7 @@ from halfpixel.shapes.specs import DType
 
 
 def table_source_for(resize: Resize, axis: Axis, target: Target) -> TableSource:
-    if axis.coordinates.precision is not DType.F64 or target.has_doubles:
+    if axis.coordinates.precision is not DType.F64 or target.has_float64:
         return TableSource.COMPUTED
     jumps = jumps_at_ties(axis)
     if resize.is_floating and not jumps:
@@ -22,7 +22,7 @@ def table_source_for(resize: Resize, axis: Axis, target: Target) -> TableSource:
         return TableSource.STORED
     if jumps:
         raise HalfpixelError(
-            f"the source decides ties in float64, which TensorRT lacks, so axis {axis.index} needs a stored table for "
+            f"the source decides ties in float64, which {target} lacks, so axis {axis.index} needs a stored table for "
             f"each size; give it a range that needs at most {MAX_STORED} entries, such as 32..2048 with a fixed "
             "output size, or use a smooth filter or target='onnxruntime'"
         )

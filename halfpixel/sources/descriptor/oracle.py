@@ -18,7 +18,7 @@ from halfpixel.shapes.specs import DType
 def is_runnable(call: Descriptor) -> bool:
     """baracuda and TensorRT need a GPU, and ONNX Runtime is no oracle where it contradicts the specification."""
     if isinstance(call, onnx_mapping.ResizeNode):
-        return not call.resize().notes and _runs_in_onnxruntime(call)
+        return not call.departures(call.resize()) and _runs_in_onnxruntime(call)
     return not isinstance(call, baracuda.InterpolateDescriptor | tensorrt.ResizeLayer)
 
 

@@ -20,7 +20,7 @@ from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import declare, label, real_inputs
 from halfpixel.runtimes.observing import SubgraphObserver, SubgraphRun, inner_tensors, run_alone
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
-from halfpixel.runtimes.targets import Target
+from halfpixel.runtimes.targets import ONNXRUNTIME, Target
 from halfpixel.shapes.declaration import Tensors, noise
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, named_examples, renamed
@@ -84,7 +84,7 @@ class OnnxSource(Source):
 
     @cached_property
     def _sites(self) -> dict[ir.Node, MarkedResize]:
-        return find_sites(self._inlined, Target.ONNXRUNTIME)
+        return find_sites(self._inlined, ONNXRUNTIME)
 
     @cached_property
     def _inlined(self) -> ir.Model:
@@ -102,7 +102,7 @@ class OnnxSource(Source):
     def _oracle(self) -> ir.Model:
         """The model, with the specification's formula in place of each such resize."""
         if self._departures:
-            lower(Export(self._inlined, dict(self._departures), is_repair=True), Target.ONNXRUNTIME)
+            lower(Export(self._inlined, dict(self._departures), is_repair=True), ONNXRUNTIME)
         return self._inlined
 
     @cached_property
