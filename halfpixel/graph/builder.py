@@ -1,4 +1,9 @@
-"""Deferred arrays whose NumPy operations become ONNX nodes."""
+"""Write ONNX nodes with NumPy's own operators.
+
+A `Tensor` is a deferred array: an operation on it adds a node to its `NodeBuilder`. Each operation gives the type and
+the values that NumPy would, or raises `TypeError`. There is one exception, which the planner reckons with: for a target
+without float64, whatever NumPy would compute in float64 is computed in float32.
+"""
 
 from __future__ import annotations
 
@@ -8,70 +13,108 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.resize.arrays import Array, Deferred, is_known
 
-_SAME_TYPE: dict[np.ufunc, str] = {
-    np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.true_divide: "Div", np.negative: "Neg",
-    np.absolute: "Abs", np.floor: "Floor", np.ceil: "Ceil", np.rint: "Round", np.sin: "Sin", np.cos: "Cos",
-    np.exp: "Exp", np.minimum: "Min", np.maximum: "Max", np.matmul: "MatMul", np.bitwise_and: "And", np.invert: "Not",
-    # ONNX's Div truncates, so `//` is only for operands that are not negative.
-    np.floor_divide: "Div",
-}  # fmt: skip
-_COMPARISONS: dict[np.ufunc, str] = {np.less: "Less", np.greater: "Greater", np.equal: "Equal"}
-_NEGATIONS: dict[np.ufunc, np.ufunc] = {np.greater_equal: np.less, np.less_equal: np.greater, np.not_equal: np.equal}
+# The operator that computes each ufunc, and the kinds of type on which the two agree: bool, integer, unsigned, float.
+_OPERATORS: dict[np.ufunc, tuple[str, str]] = {
+    np.add: ("Add", "iuf"),
+    np.subtract: ("Sub", "iuf"),
+    np.multiply: ("Mul", "iuf"),
+    np.true_divide: ("Div", "f"),
+    np.negative: ("Neg", "if"),
+    np.absolute: ("Abs", "iuf"),
+    np.floor: ("Floor", "f"),
+    np.ceil: ("Ceil", "f"),
+    np.rint: ("Round", "f"),
+    np.sin: ("Sin", "f"),
+    np.cos: ("Cos", "f"),
+    np.exp: ("Exp", "f"),
+    np.minimum: ("Min", "iuf"),
+    np.maximum: ("Max", "iuf"),
+    np.bitwise_and: ("And", "b"),
+    np.bitwise_or: ("Or", "b"),
+    np.invert: ("Not", "b"),
+    np.less: ("Less", "iuf"),
+    np.greater: ("Greater", "iuf"),
+    np.equal: ("Equal", "biuf"),
+}
+# ONNX has `<=` and `>=` only from opset 12. For each: its strict form, and its opposite.
+_OR_EQUAL: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
+    np.less_equal: (np.less, np.greater),
+    np.greater_equal: (np.greater, np.less),
+}
+# The right operand that leaves the left one as it is.
+_NEUTRAL: dict[np.ufunc, int] = {np.add: 0, np.subtract: 0, np.multiply: 1, np.true_divide: 1}
+_REDUCTIONS: dict[object, str] = {np.sum: "ReduceSum", np.max: "ReduceMax"}
+
 # The opset from which `axes` is an input and not an attribute.
 _AXES_AS_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18}
-_RANGE_OPSET, _INTEGER_MIN_OPSET = 11, 12
-
-
-class OpsetTooOldError(HalfpixelError):
-    """A table can't be computed in a graph of this opset."""
+RANGE_OPSET = 11
+_INTEGER_MIN_OPSET = 12
 
 
 class NodeBuilder:
-    """Collects nodes, with names that start with `prefix` and avoid those that are `taken`."""
+    """Collects new nodes, in the order in which they must run.
 
-    def __init__(self, prefix: str, opset: int, *, has_doubles: bool = False, taken: set[str] | None = None) -> None:
-        self.prefix, self.opset, self.has_doubles = prefix, opset, has_doubles
+    Args:
+        prefix: What each node's name starts with.
+        opset: The opset to write for.
+        has_float64: Whether the target computes in float64. If not, float32 stands in for it.
+        taken: Names to avoid. New names are added to it, so that several builders can share one graph.
+    """
+
+    def __init__(self, prefix: str, opset: int, *, has_float64: bool = False, taken: set[str] | None = None) -> None:
+        self.prefix = prefix
+        self.opset = opset
+        self.has_float64 = has_float64
         self.nodes: list[ir.Node] = []
         self._taken = taken if taken is not None else set()
         self._numbers: Iterator[int] = count()
         self._written: dict[Hashable, Tensor] = {}
 
-    def tensor(self, value: ir.Value, dtype: Any = None) -> Tensor:
-        return Tensor(self, value, np.dtype(dtype or (value.dtype or ir.DataType.FLOAT).numpy()))
+    def tensor(self, value: ir.Value, dtype: DTypeLike | None = None) -> Tensor:
+        """A value of the graph as a deferred array. Without `dtype` it has the value's own type, or else float32."""
+        if dtype is None:
+            dtype = (value.dtype or ir.DataType.FLOAT).numpy()
+        return Tensor(self, value, np.dtype(dtype))
 
-    def constant(self, array: Any, dtype: Any = None) -> Tensor:
-        array = np.asarray(array)
+    def constant(self, content: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        """A Constant node. Equal constants are written once."""
+        array = np.asarray(content)
         array = array.astype(self.supported(dtype or array.dtype), order="C")
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._written:
             self._written[key] = self.node("Constant", [], array.dtype, value=ir.AttrTensor("value", ir.Tensor(array)))
         return self._written[key]
 
-    def op(self, op_type: str, *inputs: Array, dtype: Any = None, **attributes: Any) -> Tensor:
-        """A node whose result has its first input's type, unless told otherwise. It is written only once."""
-        tensors = [given if given is None or isinstance(given, Tensor) else self.constant(given) for given in inputs]
+    def op(self, op_type: str, *inputs: Array, dtype: DTypeLike | None = None, **attributes: Any) -> Tensor:
+        """A node on known or deferred inputs, written once. Without `dtype` its result has the first input's type."""
+        tensors = [None if given is None else self._deferred(given) for given in inputs]
         values = [None if tensor is None else tensor.value for tensor in tensors]
         key = (op_type, *values, repr(attributes))
         if key not in self._written:
-            self._written[key] = self.node(op_type, values, dtype or tensors[0].dtype, **attributes)  # type: ignore[union-attr]
+            result_type = dtype or self._deferred(inputs[0]).dtype
+            self._written[key] = self.node(op_type, values, result_type, **attributes)
         return self._written[key]
 
     def along(self, op_type: str, x: Array, axes: Sequence[int], **attributes: Any) -> Tensor:
+        """A node that takes `axes`, as an input or as an attribute, whichever the opset wants."""
         if self.opset >= _AXES_AS_INPUT[op_type]:
             return self.op(op_type, x, np.array(axes, np.int64), **attributes)
         return self.op(op_type, x, axes=list(axes), **attributes)
 
-    def node(self, op_type: str, inputs: Sequence[ir.Value | None], dtype: Any, **attributes: Any) -> Tensor:
-        name = self._fresh(op_type)
+    def node(self, op_type: str, inputs: Sequence[ir.Value | None], dtype: DTypeLike, **attributes: Any) -> Tensor:
+        """A new node, even if an equal one is there."""
+        name = self._fresh_name(op_type)
         value = ir.Value(name=f"{name}_output", type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))))
         self.nodes.append(ir.node(op_type, inputs, attributes, outputs=[value], name=name))
         return Tensor(self, value, np.dtype(dtype))
 
     def length(self, x: Tensor, axis: int) -> Tensor:
+        """The length of one of `x`'s axes, as a scalar."""
         return self.op("Gather", self.op("Shape", x, dtype=np.int64), np.int64(axis))
 
     def vector(self, scalars: Sequence[Array]) -> Array:
@@ -85,35 +128,49 @@ class NodeBuilder:
         """An If node. Each function writes one branch."""
         branches = {}
         for name, write in (("then_branch", then), ("else_branch", otherwise)):
+            # A branch may read the outer graph's values, and the outer graph none of the branch's.
             outer = self.nodes, self._written
             self.nodes, self._written = [], dict(self._written)
             result = write()
             result = self.node("Identity", [result.value], result.dtype)
-            branches[name] = ir.Graph([], [result.value], nodes=self.nodes, name=self._fresh(name))
+            branches[name] = ir.Graph([], [result.value], nodes=self.nodes, name=self._fresh_name(name))
             self.nodes, self._written = outer
         return self.node("If", [condition.value], result.dtype, **branches)
 
-    def supported(self, dtype: Any) -> np.dtype[Any]:
-        return np.dtype(np.float32 if dtype == np.float64 and not self.has_doubles else dtype)
+    def supported(self, dtype: DTypeLike) -> np.dtype[Any]:
+        """The type in which the target computes `dtype`."""
+        return np.dtype(np.float32 if dtype == np.float64 and not self.has_float64 else dtype)
 
-    def alike(self, operands: Sequence[Array]) -> list[Tensor]:
-        """The operands in one type. As in NumPy 2, Python's own numbers adapt to the others."""
-        typed = [given.dtype for given in operands if hasattr(given, "dtype")]
-        dtype = self.supported(np.result_type(*typed) if typed else np.asarray(operands).dtype)
-        return [given.astype(dtype) if isinstance(given, Tensor) else self.constant(given, dtype) for given in operands]
+    def typed(self, operand: Array, dtype: DTypeLike) -> Tensor:
+        """A known or a deferred array as a tensor of this type."""
+        if isinstance(operand, Tensor):
+            return operand.astype(dtype)
+        if isinstance(operand, int):
+            # This raises on a number that the type can't hold, as NumPy's operators do.
+            operand = np.array(operand, dtype)
+        return self.constant(operand, dtype)
 
-    def _fresh(self, stem: str) -> str:
-        names = (f"{self.prefix}/{stem}_{number}" for number in self._numbers)
-        name = next(name for name in names if name not in self._taken and f"{name}_output" not in self._taken)
-        self._taken.add(name)
-        return name
+    def _deferred(self, array: Array) -> Tensor:
+        return array if isinstance(array, Tensor) else self.constant(array)
+
+    def _fresh_name(self, stem: str) -> str:
+        while True:
+            name = f"{self.prefix}/{stem}_{next(self._numbers)}"
+            if name not in self._taken and f"{name}_output" not in self._taken:
+                self._taken.add(name)
+                return name
 
 
 class Tensor(Deferred):
-    def __init__(self, builder: NodeBuilder, value: ir.Value, dtype: np.dtype[Any]) -> None:
-        self.builder, self.value, self.dtype = builder, value, dtype
+    """A value of a graph that is being written, with NumPy's operators. It knows its type, but not its shape."""
 
-    def astype(self, dtype: Any) -> Tensor:
+    def __init__(self, builder: NodeBuilder, value: ir.Value, dtype: np.dtype[Any]) -> None:
+        self.builder = builder
+        self.value = value
+        self.dtype = dtype
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """The values in another type, which must be able to hold them."""
         dtype = self.builder.supported(dtype)
         if dtype == self.dtype:
             return self
@@ -123,52 +180,107 @@ class Tensor(Deferred):
         return self.builder.op("Cast", self, dtype=dtype, to=int(ir.DataType.from_numpy(dtype)))
 
     def arange(self) -> Tensor:
-        if self.builder.opset < _RANGE_OPSET:
-            raise OpsetTooOldError(f"a table for varying sizes needs opset {_RANGE_OPSET} or later")
+        if self.builder.opset < RANGE_OPSET:
+            raise HalfpixelError(f"a table for varying sizes needs opset {RANGE_OPSET} or later")
         return self.builder.op("Range", np.int64(0), self, np.int64(1))
 
     def look_up(self, table: np.ndarray) -> Tensor:
         return self.builder.op("Gather", table, self)
 
-    def __getitem__(self, index: Any) -> Tensor:
+    def quotient(self, dividend: Array, divisor: Array) -> Tensor:
+        a, b = self._operands(np.floor_divide, (dividend, divisor))
+        if a.dtype.kind not in "iu":
+            raise TypeError(f"a quotient is of integers, not of {a.dtype}")
+        return a if _is_scalar(divisor, 1) else self.builder.op("Div", a, b)
+
+    def __getitem__(self, index: object) -> Tensor:
         if index != (..., None):
-            raise NotImplementedError(f"a deferred array can't be indexed with {index}")
+            raise TypeError(f"a deferred array can't be indexed with {index}")
         return self.builder.along("Unsqueeze", self, [-1])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Array, **options: Any) -> Array:
-        builder = self.builder
-        if ufunc in _NEGATIONS:
-            return ~_NEGATIONS[ufunc](*operands)
-        a, *others = builder.alike(operands)
-        if ufunc in _COMPARISONS:
-            return builder.op(_COMPARISONS[ufunc], a, *others, dtype=np.bool_)
-        if ufunc is np.remainder:
-            return a - a // others[0] * others[0]
-        if ufunc in (np.minimum, np.maximum) and builder.opset < _INTEGER_MIN_OPSET:
-            return np.where(a < others[0] if ufunc is np.minimum else a > others[0], a, others[0])
+        if method != "__call__" or options:
+            raise TypeError(f"a deferred array takes {ufunc.__name__} only as a plain call, and never in place")
+        if ufunc is np.not_equal:
+            return ~np.equal(*operands)
+        if ufunc in _OR_EQUAL:
+            return self._or_equal(ufunc, operands)
+        if ufunc not in _OPERATORS:
+            raise TypeError(f"a deferred array has no {ufunc.__name__}; for // and % use quotient and remainder")
+        return self._elementwise(ufunc, operands)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Array:
+        if function is np.where and len(arguments) == 3:
+            return self._where(*arguments)
+        is_plain = len(arguments) == 1 and set(options) <= {"axis", "keepdims"}
+        if is_plain and function in _REDUCTIONS:
+            return self._reduced(function, options.get("axis"), bool(options.get("keepdims")))
+        if is_plain and function is np.cumsum and options.get("axis") is not None:
+            return self.builder.op("CumSum", self._for(function), np.int64(options["axis"]))
+        raise TypeError(f"a deferred array has no {function.__name__} with these arguments")
+
+    def _elementwise(self, ufunc: np.ufunc, operands: Sequence[Array]) -> Array:
+        builder, (op_type, kinds) = self.builder, _OPERATORS[ufunc]
+        a, *others = self._operands(ufunc, operands)
+        if a.dtype.kind not in kinds or any(other.dtype != a.dtype for other in others):
+            raise TypeError(f"a deferred array has no {ufunc.__name__} on {a.dtype}")
+        if ufunc in (np.less, np.greater, np.equal):
+            return builder.op(op_type, a, *others, dtype=np.bool_)
+        if ufunc in (np.minimum, np.maximum) and builder.opset < _INTEGER_MIN_OPSET and a.dtype.kind != "f":
+            keeps_first = a < others[0] if ufunc is np.minimum else a > others[0]
+            return np.where(keeps_first, a, others[0])
         # ONNX Runtime would turn `x * (1 / y)` into `x / y`, which rounds differently.
-        if ufunc is np.true_divide and _is_neutral(ufunc, operands[0]):
+        if ufunc is np.true_divide and _is_scalar(operands[0], 1):
             return builder.op("Reciprocal", *others)
         # ONNX Runtime 1.23 has a sine of doubles and no cosine.
         if ufunc is np.cos and a.dtype == np.float64:
             return np.sin(a + np.pi / 2)
-        if _is_neutral(ufunc, operands[-1]):
+        if ufunc in _NEUTRAL and _is_scalar(operands[-1], _NEUTRAL[ufunc]):
             return a
-        return builder.op(_SAME_TYPE[ufunc], a, *others)
+        return builder.op(op_type, a, *others)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Array:
-        builder = self.builder
-        if function is np.where:
-            condition, (then, otherwise) = arguments[0], builder.alike(arguments[1:])
-            return builder.op("Where", condition, then, otherwise, dtype=then.dtype)
-        if function is np.cumsum:
-            return builder.op("CumSum", self, np.int64(options["axis"]))
-        op_type = {np.sum: "ReduceSum", np.max: "ReduceMax"}[function]
-        if "axis" not in options:
-            return builder.op(op_type, self, keepdims=0)
-        return builder.along(op_type, self, [options["axis"]], keepdims=int(options.get("keepdims", False)))
+    def _or_equal(self, ufunc: np.ufunc, operands: Sequence[Array]) -> Array:
+        strict, opposite = _OR_EQUAL[ufunc]
+        # A NaN fails a comparison and its opposite too.
+        if np.result_type(*map(_for_promotion, operands)).kind == "f":
+            return strict(*operands) | np.equal(*operands)
+        return ~opposite(*operands)
+
+    def _where(self, condition: Array, then: Array, otherwise: Array) -> Tensor:
+        builder, dtype = self.builder, np.result_type(_for_promotion(then), _for_promotion(otherwise))
+        if dtype == np.bool_:
+            raise TypeError("a deferred array has no where on booleans, which ONNX Runtime lacks; use & and |")
+        choices = builder.typed(then, dtype), builder.typed(otherwise, dtype)
+        return builder.op("Where", builder.typed(condition, np.bool_), *choices, dtype=choices[0].dtype)
+
+    def _reduced(self, function: Any, axis: int | None, keepdims: bool) -> Tensor:
+        x, op_type = self._for(function), _REDUCTIONS[function]
+        if axis is None:
+            return self.builder.op(op_type, x, keepdims=int(keepdims))
+        return self.builder.along(op_type, x, [axis], keepdims=int(keepdims))
+
+    def _for(self, reduction: Any) -> Tensor:
+        """The tensor in the type of a reduction's result. NumPy sums narrow integers in int64."""
+        dtype = reduction(np.zeros(1, self.dtype)).dtype
+        if dtype.kind not in "iuf":
+            raise TypeError(f"a deferred array has no {reduction.__name__} on {self.dtype}")
+        return self.astype(dtype)
+
+    def _operands(self, ufunc: np.ufunc, operands: Sequence[Array]) -> list[Tensor]:
+        """The operands in the types in which NumPy would compute the ufunc."""
+        # Python's own numbers adapt to the other operand, and NumPy is told so by their class.
+        given = [type(x) if type(x) in (int, float) else np.result_type(_for_promotion(x)) for x in operands]
+        resolved = ufunc.resolve_dtypes((*given, None))
+        return [self.builder.typed(operand, dtype) for operand, dtype in zip(operands, resolved, strict=False)]
 
 
-def _is_neutral(ufunc: np.ufunc, right: Array) -> bool:
-    neutral = {np.add: 0, np.subtract: 0, np.multiply: 1, np.true_divide: 1, np.floor_divide: 1}
-    return ufunc in neutral and is_known(right) and np.ndim(right) == 0 and bool(right == neutral[ufunc])
+def _for_promotion(operand: Array) -> Any:
+    """What stands for an operand in `np.result_type`: its type, or a Python number itself."""
+    if isinstance(operand, Tensor):
+        return operand.dtype
+    return operand if type(operand) in (bool, int, float) else np.asarray(operand).dtype
+
+
+def _is_scalar(operand: Array, number: int) -> bool:
+    """Whether the operand is known to be this very number."""
+    return is_known(operand) and np.ndim(operand) == 0 and bool(operand == number)

@@ -23,6 +23,10 @@ class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
     def look_up(self, table: np.ndarray) -> Array:
         """The table's rows at these indices."""
 
+    @abstractmethod
+    def quotient(self, dividend: Array, divisor: Array) -> Array:
+        """The integer quotient, rounded towards zero. This array is one of the two operands."""
+
     def __array__(self) -> np.ndarray:
         raise TypeError("a deferred array has no value yet")
 
@@ -42,6 +46,22 @@ def cast(array: Array, dtype: Any) -> Array:
     return (np.asarray(array) if is_known(array) else array).astype(dtype)
 
 
+def quotient(dividend: Array, divisor: Array) -> Array:
+    """The integer quotient rounded towards zero, as ONNX's Div has it. On what isn't negative, that is `//`.
+
+    A graph would need four more nodes to round down, so a deferred array has no `//`.
+    """
+    for operand in (dividend, divisor):
+        if isinstance(operand, Deferred):
+            return operand.quotient(dividend, divisor)
+    return (dividend - np.fmod(dividend, divisor)) // divisor
+
+
+def remainder(dividend: Array, divisor: Array) -> Array:
+    """What `quotient` leaves over. On what isn't negative, that is `%`."""
+    return dividend - quotient(dividend, divisor) * divisor
+
+
 def floor_index(array: Array) -> Array:
     return cast(np.floor(array), np.int64)
 
@@ -57,9 +77,9 @@ def row_sums(weights: Array) -> Array:
 
 def long_division(dividend: Array, divisor: Array, bits: int) -> tuple[Array, Array]:
     """`divmod(dividend · 2^bits, divisor)` in int64, where that product would overflow."""
-    quotient: Array = 0
+    digits: Array = 0
     for done in range(0, bits, DIGIT_BITS):
         base = 1 << min(DIGIT_BITS, bits - done)
-        digit = dividend * base // divisor
-        quotient, dividend = quotient * base + digit, dividend * base - digit * divisor
-    return quotient, dividend
+        digit = quotient(dividend * base, divisor)
+        digits, dividend = digits * base + digit, dividend * base - digit * divisor
+    return digits, dividend

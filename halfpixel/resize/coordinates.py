@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, arange, cast, is_known, long_division
+from halfpixel.resize.arrays import Array, arange, cast, is_known, long_division, quotient, remainder
 from halfpixel.resize.sizes import Extent, Operand
 from halfpixel.shapes.specs import DType
 
@@ -37,7 +37,7 @@ class Coordinates(ABC):
         if is_known(step):
             return np.int64(np.ceil(steps * np.max(step)))
         # However the size was rounded, and with aligned corners too, a step is at most n / (o − 1).
-        return int(2 * steps) * extent.n // np.maximum(2 * extent.o - 2, 1) + 1
+        return quotient(int(2 * steps) * extent.n, np.maximum(2 * extent.o - 2, 1)) + 1
 
     def real(self, number: Array) -> Array:
         return cast(number, self.precision.numpy)
@@ -131,10 +131,10 @@ def _shifted(x: Array, scale: Array, offset: Array) -> Array:
     """`offset + x / scale − ½`, rounded once: ONNX Runtime's HALF_PIXEL_SYMMETRIC takes this sum in doubles."""
     one = int(_UNIT)
     dividend, divisor = cast(2 * x, np.int64) * (one // 2), cast(scale * _UNIT, np.int64)
-    fraction, remainder = long_division(dividend % divisor, divisor, _UNIT_BITS)
+    fraction, rest = long_division(remainder(dividend, divisor), divisor, _UNIT_BITS)
     # Rounded up, so that a position just past zero is not taken for zero.
-    quotient = dividend // divisor * one + fraction + cast(remainder > 0, np.int64)
-    return cast(quotient + cast(offset * _UNIT, np.int64) - one // 2, np.float32) / _UNIT
+    scaled = quotient(dividend, divisor) * one + fraction + cast(rest > 0, np.int64)
+    return cast(scaled + cast(offset * _UNIT, np.int64) - one // 2, np.float32) / _UNIT
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ With half-pixel centres every distance is a fraction over `2 · max(n, o)`, so t
 import numpy as np
 
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.arrays import DIGIT_BITS, Array, arange, cast, long_division
+from halfpixel.resize.arrays import DIGIT_BITS, Array, arange, cast, long_division, quotient
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sampling import window
 from halfpixel.resize.sizes import Extent
@@ -33,13 +33,13 @@ def antialias_table(kernel: Kernel, extent: Extent, arithmetic: RoundEachPass) -
     n, o = extent.n, extent.o
     centre, one = (2 * arange(o) + 1) * n, 2 * np.maximum(n, o)
     support = int(kernel.radius) * one
-    first = np.maximum(centre - support + o, 0) // (2 * o)
-    last = np.minimum((centre + support + o) // (2 * o), n) - 1
-    indices, real = window(first, last, support // o + 2)
+    first = quotient(np.maximum(centre - support + o, 0), 2 * o)
+    last = np.minimum(quotient(centre + support + o, 2 * o), n) - 1
+    indices, real = window(first, last, quotient(support, o) + 2)
     weights = np.where(real, _weigh(kernel, np.abs((2 * indices + 1) * o - centre[..., None]), one), 0)
     fine, _ = long_division(np.abs(weights), np.sum(weights, axis=-1, keepdims=True), _FINE_BITS)
     unit = arithmetic.unit(cast(fine, np.float32) / np.float32(1 << _FINE_BITS))
-    magnitude = (fine // ((1 << _FINE_BITS - 1) // cast(unit, np.int64)) + 1) // 2
+    magnitude = quotient(quotient(fine, quotient(1 << _FINE_BITS - 1, cast(unit, np.int64))) + 1, 2)
     return Table(indices, cast(np.where(weights < 0, -magnitude, magnitude), np.int32)), unit
 
 

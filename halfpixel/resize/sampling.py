@@ -9,7 +9,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_TABLE
-from halfpixel.resize.arrays import Array, arange, cast, ceil_index, floor_index, is_known
+from halfpixel.resize.arrays import Array, arange, cast, ceil_index, floor_index, is_known, quotient
 from halfpixel.resize.coordinates import Coordinates
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sizes import Extent
@@ -137,8 +137,8 @@ class Bins:
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
         n, o, i = extent.n, extent.o, arange(extent.o)
-        first, last = i * n // o, ((i + 1) * n - 1) // o
-        indices, real = window(first, last, (n + o - 1) // o + 1)
+        first, last = quotient(i * n, o), quotient((i + 1) * n - 1, o)
+        indices, real = window(first, last, quotient(n + o - 1, o) + 1)
         return Table(indices, coordinates.real(real) / coordinates.real(last - first + 1)[..., None], real)
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_AXIS
-from halfpixel.resize.arrays import Array, cast, floor_index, is_known
+from halfpixel.resize.arrays import Array, cast, floor_index, is_known, quotient, remainder
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType
 
 
@@ -87,7 +87,7 @@ class ByScale:
         wanted = self._size(candidates, factor)
         ratio = Fraction(factor).limit_denominator(1 << 10)
         if np.array_equal(candidates * ratio.numerator // ratio.denominator, wanted):
-            return n * ratio.numerator // ratio.denominator
+            return quotient(n * ratio.numerator, ratio.denominator)
         if self.precision is DType.F32:
             return self._size(n, factor)
         if dim.largest is None:
@@ -107,7 +107,7 @@ class Proportional:
 
     def extent(self, axis: int, lengths: Lengths) -> Extent:
         n = lengths.shape[axis]
-        return Extent(n, n * self.ratio.numerator // self.ratio.denominator, None, lengths)
+        return Extent(n, quotient(n * self.ratio.numerator, self.ratio.denominator), None, lengths)
 
 
 class Fit(Enum):
@@ -145,10 +145,10 @@ class KeepAspect:
             if self.rounding is FitRounding.ONNX:
                 return Extent(n, floor_index(exact + 0.5), scale, lengths)
             return Extent(n, cast(np.rint(exact), np.int64), None, lengths)
-        size = n * above // below
+        size = quotient(n * above, below)
         if self.rounding is FitRounding.NEAREST:
             twice_rest = 2 * (n * above - size * below)
-            size = size + cast(twice_rest + size % 2 > below, np.int64)
+            size = size + cast(twice_rest + remainder(size, 2) > below, np.int64)
         return Extent(n, np.maximum(size, 1), None, lengths)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from halfpixel.convert.planning.plan import Band
 from halfpixel.graph.builder import Tensor
-from halfpixel.resize.arrays import Array, cast, is_known
+from halfpixel.resize.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.resize.tables import Table
 
 # The place of each byte of a weight, as a column.
@@ -22,14 +22,14 @@ def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
     if not band.bytewise:
         return _in_chunks(rows, table.indices, _as_matrices(cast(table.weights, rows.dtype)), band.chunks, o)
     weights = _as_matrices(table.weights)
-    digits = np.abs(weights) // _PLACES % 256 * np.where(weights < 0, np.int32(-1), 1)
+    digits = remainder(quotient(np.abs(weights), _PLACES), 256) * np.where(weights < 0, np.int32(-1), 1)
     sums = _in_chunks(rows.astype(np.float32), table.indices, cast(digits, np.float32), band.chunks, o)
     return rows.builder.along("ReduceSum", sums.astype(np.int32) * _PLACES, [2], keepdims=0)
 
 
 def lane_sums(rows: Tensor, table: Table) -> Array:
     """OpenCV's vertical pass on uint8, which drops low bits before it adds. Nothing here is negative."""
-    products = _gather(rows // 16, table.indices) * table.weights[..., None] // 65536
+    products = quotient(_gather(quotient(rows, 16), table.indices) * table.weights[..., None], 65536)
     return rows.builder.along("ReduceSum", products, [2], keepdims=0)
 
 

@@ -14,7 +14,7 @@ from halfpixel.convert.emitting.tables import table_for
 from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
-from halfpixel.resize.arrays import Array, arange, cast, is_known
+from halfpixel.resize.arrays import Array, arange, cast, is_known, quotient, remainder
 from halfpixel.resize.coordinates import is_everywhere_inside
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Extent, Lengths
@@ -122,13 +122,13 @@ def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: 
 
 def _to_level(sums: Tensor, unit: Array) -> Array:
     """Div truncates where a shift would floor, but only on negative sums, which are clipped to zero anyway."""
-    return np.minimum(np.maximum((sums + unit // 2) // unit, 0), 255)
+    return np.minimum(np.maximum(quotient(sums + quotient(unit, 2), unit), 0), 255)
 
 
 def _rounded_once(sums: Array, arithmetic: RoundOnce, rank: int, extents: Extents) -> Array:
     unit = np.int32(1 << 2 * arithmetic.bits)
     if arithmetic.even_halves is not EvenHalves.NOWHERE:
-        goes_down = sums % (2 * unit) == unit // 2
+        goes_down = remainder(sums, 2 * unit) == unit // 2
         if arithmetic.even_halves is EvenHalves.PARTIAL_CELLS:
             rows, columns = (_along(2 * arange(e.o) + 1 < e.n, index, rank) for index, e in extents.items())
             goes_down = goes_down & ~(rows & columns)
@@ -169,10 +169,10 @@ def _premultiplied(x: Tensor) -> Array:
     """Pillow's MULDIV255."""
     colour, alpha = _split_alpha(x)
     product = colour * alpha + 128
-    return x.builder.op("Concat", (product // 256 + product) // 256, alpha, axis=2)
+    return x.builder.op("Concat", quotient(quotient(product, 256) + product, 256), alpha, axis=2)
 
 
 def _unpremultiplied(x: Tensor) -> Array:
     colour, alpha = _split_alpha(x)
-    restored = np.minimum(colour * 255 // np.where(alpha == 0, 255, alpha), 255)
+    restored = np.minimum(quotient(colour * 255, np.where(alpha == 0, 255, alpha)), 255)
     return x.builder.op("Concat", restored, alpha, axis=2)

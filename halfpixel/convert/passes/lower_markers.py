@@ -41,7 +41,7 @@ def lower(export: Export, target: Target) -> list[Decision]:
         if site.kept_because:
             continue
         builder = NodeBuilder(
-            node.name or "resize", model.opset_imports[""], has_doubles=target.has_float64, taken=taken
+            node.name or "resize", model.opset_imports[""], has_float64=target.has_float64, taken=taken
         )
         if (constant := _foldable(export, node, site)) is not None:
             result, hints = builder.constant(site.resize.apply(constant)), {FOLDED_KEY: "1"}

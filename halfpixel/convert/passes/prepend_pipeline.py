@@ -6,7 +6,7 @@ from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import names_in, real_inputs, typed_value
-from halfpixel.resize.arrays import Array
+from halfpixel.resize.arrays import Array, quotient
 from halfpixel.sources.export import Export
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 
@@ -55,11 +55,11 @@ def _framed(x: Array, pipeline: Pipeline) -> Array:
         axis = layout.index("HW"[side])
         length = pipeline.resized.dims[axis].size or builder.length(x, axis)
         padded = pipeline.letterbox[side] if pipeline.letterbox else length
-        indices = np.arange(size) + (padded - size) // 2
+        indices = np.arange(size) + quotient(padded - size, 2)
         if not pipeline.letterbox:
             x = builder.op("Gather", x, indices, axis=axis)
             continue
-        indices = indices - (padded - length) // 2
+        indices = indices - quotient(padded - length, 2)
         x = builder.op("Gather", x, np.minimum(np.maximum(indices, 0), length - 1), axis=axis)
         inside = builder.op("Reshape", (indices >= 0) & (indices < length), [-1] + [1] * (len(layout) - 1 - axis))
         x = np.where(inside, x, pipeline.steps.pad_value)

@@ -16,8 +16,8 @@ TYPES = {
     DType.S64: "INT64", DType.U8: "UINT8", DType.PRED: "BOOL",
 }  # fmt: skip
 _BINARY = {
-    "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV", "Min": "MIN", "Max": "MAX", "And": "AND", "Less": "LESS",
-    "Greater": "GREATER", "Equal": "EQUAL",
+    "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV", "Min": "MIN", "Max": "MAX", "And": "AND", "Or": "OR",
+    "Less": "LESS", "Greater": "GREATER", "Equal": "EQUAL",
 }  # fmt: skip
 _UNARY = {op: op.upper() for op in ("Neg", "Abs", "Floor", "Ceil", "Round", "Sin", "Cos", "Exp", "Not")}
 _UNARY["Reciprocal"] = "RECIP"

@@ -15,6 +15,7 @@ from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.mappings.torch import upsample
+from halfpixel.resize.arrays import quotient
 from halfpixel.resize.sizes import ByScale, Operand, Proportional, SizeRule, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.torch.operators import MODES, describe
@@ -116,7 +117,7 @@ def mend_rounded_size(node: ir.Node, fx: Any, symbols: Symbols, model: ir.Model,
             if dim.variable and dim.variable.name == name and dim.power == 1
         )
         length = builder.length(builder.tensor(model.graph.inputs[position]), axis)
-        cell = length // dim.factor - int(values.min()) + cell * values.size
+        cell = quotient(length, dim.factor) - int(values.min()) + cell * values.size
     stored = cell.look_up(wanted.ravel()).value
     stored.name, stored.shape = f"{node.outputs[0].name}_stored", node.outputs[0].shape
     node.graph.insert_before(node, builder.nodes)
