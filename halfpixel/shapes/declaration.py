@@ -13,15 +13,23 @@ from halfpixel.errors import HalfpixelError, located, suggest
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
 
+# A value for each variable, by the variable's name.
 Values = dict[str, int]
+# An array for each input, by the input's name.
 Tensors = dict[str, np.ndarray]
 
 # Stand-ins for a variable without a bound: a batch, and anything else.
-_SOME_BATCH, _SOME_LENGTH = 2, 64
+_SOME_BATCH = 2
+_SOME_LENGTH = 64
+# The bound that an error suggests for an axis that lacks one.
+_EXAMPLE_BOUND = 1024
 
 
 def bind(shapes: Any, names: Sequence[str]) -> dict[str, TensorSpec]:
-    """The user's `shapes`, by position or by name, keyed by the inputs that they describe."""
+    """Match the user's `shapes`, given by position or by name, to the inputs in `names`.
+
+    The result is in the order of `names`, and leaves out the inputs for which no shape is given.
+    """
     if shapes is None:
         return {}
     if not is_by_name(shapes):
@@ -40,12 +48,16 @@ def bind(shapes: Any, names: Sequence[str]) -> dict[str, TensorSpec]:
 
 @dataclass(frozen=True)
 class Declaration:
-    """Every variable has a name here, and the same range wherever it appears."""
+    """The type and shape of each input, by name.
+
+    Built with `of`, every variable has a name, and the same range wherever it appears.
+    """
 
     specs: Mapping[str, TensorSpec]
 
     @classmethod
     def of(cls, specs: Mapping[str, TensorSpec]) -> Declaration:
+        """Declare these inputs: name the unnamed variables, and give each name the one range that is stated for it."""
         named = {name: _name_variables(name, spec) for name, spec in specs.items()}
         variables: dict[str, Variable] = {}
         for variable in _variables(named.values()):
@@ -57,17 +69,20 @@ class Declaration:
         return cls(named).with_variables(variables)
 
     def with_variables(self, variables: Mapping[str, Variable]) -> Declaration:
-        def settled(dim: Dim) -> Dim:
+        """Replace variables by name. A dimension that is left with one size becomes fixed."""
+
+        def updated(dim: Dim) -> Dim:
             if dim.variable is None:
                 return dim
             changed = replace(dim, variable=variables.get(dim.variable.name, dim.variable))
             return Dim(changed.size) if changed.size else changed
 
-        specs = {name: replace(spec, dims=tuple(map(settled, spec.dims))) for name, spec in self.specs.items()}
+        specs = {name: replace(spec, dims=tuple(map(updated, spec.dims))) for name, spec in self.specs.items()}
         return Declaration(specs)
 
     @property
     def variables(self) -> dict[str, Variable]:
+        """The variables by name, in the order in which they first appear."""
         return {variable.name: variable for variable in _variables(self.specs.values())}
 
     def values_of(self, tensors: Tensors) -> Values:
@@ -79,60 +94,93 @@ class Declaration:
             for dim, size in zip(spec.dims, tensors[name].shape, strict=False):
                 if dim.variable is None:
                     fits &= size == dim.factor
-                else:
-                    value = dim.value_for(size)
-                    fits &= value is not None and values.setdefault(dim.variable.name, value) == value
+                    continue
+                value = dim.value_for(size)
+                if value is None:
+                    fits = False
+                    continue
+                # A variable has the same value wherever it appears.
+                first_value = values.setdefault(dim.variable.name, value)
+                fits &= value == first_value
             if not fits:
                 raise HalfpixelError(f"input '{name}' is {found}, which doesn't fit {spec}")
         return values
 
     def smallest(self) -> Values:
+        """Each variable at its lower bound."""
         return {name: variable.low for name, variable in self.variables.items()}
 
     def largest(self) -> Values:
+        """Each variable at its upper bound, or at a stand-in where it has none."""
         return {name: variable.high or self._stand_in(variable) for name, variable in self.variables.items()}
 
     def preferred(self) -> Values:
-        return {
-            name: variable.preferred
-            or ((variable.low + variable.high) // 2 if variable.high else self._stand_in(variable))
-            for name, variable in self.variables.items()
-        }
+        """Each variable at its preferred value, or else in the middle of its range, or else at a stand-in."""
+        values = {}
+        for name, variable in self.variables.items():
+            if variable.preferred:
+                values[name] = variable.preferred
+            elif variable.high:
+                values[name] = (variable.low + variable.high) // 2
+            else:
+                values[name] = self._stand_in(variable)
+        return values
 
     def samples(self) -> list[Values]:
-        """The preferred, smallest and largest sizes, then awkward ones: odd, unequal and lopsided."""
-        preferred, low, high = self.preferred(), self.smallest(), self.largest()
-        # Nobody has said how small a model's input without a range may be.
-        low |= {name: max(1, high[name] // 2) for name, variable in self.variables.items() if variable.high is None}
-        odd = {name: min((2 * low[name] + high[name]) // 3 + 2 * i | 1, high[name]) for i, name in enumerate(low)}
-        lopsided = {name: min(low[name] + 1, high[name]) if i % 2 else odd[name] for i, name in enumerate(low)}
-        samples = [preferred, low, high, odd, lopsided]
-        return [values for i, values in enumerate(samples) if values not in samples[:i]]
+        """The sizes to try, each once: preferred, smallest and largest, then awkward ones that are odd or lopsided."""
+        low = self.smallest()
+        high = self.largest()
+        for name, variable in self.variables.items():
+            # Nobody has said how small a model's input without a range may be.
+            if variable.high is None:
+                low[name] = max(1, high[name] // 2)
+
+        odd = {}
+        lopsided = {}
+        for position, name in enumerate(low):
+            third_of_the_way = (2 * low[name] + high[name]) // 3
+            # The offset keeps variables with the same range unequal.
+            odd[name] = min((third_of_the_way + 2 * position) | 1, high[name])
+            nearly_smallest = min(low[name] + 1, high[name])
+            lopsided[name] = nearly_smallest if position % 2 else odd[name]
+
+        samples = []
+        for values in (self.preferred(), low, high, odd, lopsided):
+            if values not in samples:
+                samples.append(values)
+        return samples
 
     def seeded_inputs(self, values: Values, seed: int) -> Tensors:
+        """Noise for every input, at the shapes that these values give. The same seed gives the same arrays."""
         rng = np.random.default_rng(seed)
         return {name: noise(spec.dtype, spec.shape_at(values), rng) for name, spec in self.specs.items()}
 
     def require_bounds(self, purpose: str) -> None:
+        """Refuse an axis without an upper bound. `purpose` names what needs one, for the error."""
         for name, spec in self.specs.items():
             for axis, dim in enumerate(spec.dims):
                 if dim.variable and dim.variable.high is None:
-                    example = spec.with_dims({axis: replace(dim, variable=replace(dim.variable, high=1024))})
+                    bounded = replace(dim.variable, high=_EXAMPLE_BOUND)
+                    example = spec.with_dims({axis: replace(dim, variable=bounded)})
                     raise HalfpixelError(
                         f"{purpose} needs a bound on axis {axis} of input '{name}'; "
                         f"declare its range with shapes= or --shape, as in '{example}'"
                     )
 
     def _stand_in(self, variable: Variable) -> int:
-        leads = all(dim.variable != variable for spec in self.specs.values() for dim in spec.dims[1:])
-        return variable.preferred or max(variable.low, _SOME_BATCH if leads else _SOME_LENGTH)
+        """A value for a variable without a bound. One that appears only on first axes is taken for a batch."""
+        if variable.preferred:
+            return variable.preferred
+        is_batch = all(dim.variable != variable for spec in self.specs.values() for dim in spec.dims[1:])
+        return max(variable.low, _SOME_BATCH if is_batch else _SOME_LENGTH)
 
 
 def noise(dtype: DType, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
-    """Floats in [0, 1), any uint8 pixel, and otherwise 0 or 1, which is valid as an index or a mask."""
+    """A random array: floats in [0, 1), any uint8 pixel, and otherwise 0 or 1, which suits an index or a mask."""
     if dtype.is_float:
         return np.asarray(rng.random(shape, np.float32)).astype(dtype.numpy, copy=False)
-    return np.asarray(rng.integers(0, 256 if dtype is DType.U8 else 2, shape, np.uint8)).astype(dtype.numpy, copy=False)
+    levels = 256 if dtype is DType.U8 else 2
+    return np.asarray(rng.integers(0, levels, shape, np.uint8)).astype(dtype.numpy, copy=False)
 
 
 def _variables(specs: Iterable[TensorSpec]) -> list[Variable]:
@@ -140,11 +188,11 @@ def _variables(specs: Iterable[TensorSpec]) -> list[Variable]:
 
 
 def _name_variables(input_name: str, spec: TensorSpec) -> TensorSpec:
+    """Name each unnamed variable after its input and axis, as in `image_2`."""
+    # The name must be an identifier: only word characters, and no digit first.
     stem = re.sub(r"\W|^(?=\d)", "_", input_name)
-    return spec.with_dims(
-        {
-            axis: replace(dim, variable=replace(dim.variable, name=f"{stem}_{axis}"))
-            for axis, dim in enumerate(spec.dims)
-            if dim.variable and not dim.variable.name
-        }
-    )
+    named = {}
+    for axis, dim in enumerate(spec.dims):
+        if dim.variable and not dim.variable.name:
+            named[axis] = replace(dim, variable=replace(dim.variable, name=f"{stem}_{axis}"))
+    return spec.with_dims(named)

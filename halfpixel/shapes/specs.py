@@ -10,13 +10,14 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.limits import MAX_DIMENSION, MAX_RANK
 
 
 class DType(Enum):
-    """An element type: XLA's name for NumPy's."""
+    """An element type. A member's name is XLA's, and its value is NumPy's."""
 
     PRED = "bool"
     S8 = "int8"
@@ -34,20 +35,24 @@ class DType(Enum):
 
     @classmethod
     def named(cls, name: str) -> DType:
+        """The type with this name: XLA's, NumPy's or a common alias, with or without a prefix such as `torch.`."""
         spellings = {spelling: dtype for dtype in cls for spelling in (str(dtype), dtype.value)}
         spellings |= {"fp16": cls.F16, "half": cls.F16, "fp32": cls.F32, "float": cls.F32, "fp64": cls.F64}
         spellings |= {"double": cls.F64, "i8": cls.S8, "i16": cls.S16, "i32": cls.S32, "i64": cls.S64}
-        found = spellings.get(name.strip().lower().rpartition(".")[2])
+        _, _, unprefixed = name.strip().lower().rpartition(".")
+        found = spellings.get(unprefixed)
         if found is None:
             raise HalfpixelError(f"unknown element type '{name}'; {suggest(name, map(str, cls))}")
         return found
 
     @classmethod
-    def of(cls, dtype: Any) -> DType:
+    def of(cls, dtype: DTypeLike) -> DType:
+        """The member for a NumPy type."""
         return cls.named(np.dtype(dtype).name)
 
     @property
     def numpy(self) -> np.dtype[Any]:
+        """The NumPy type. NumPy has no bfloat16 of its own, so that one is ml_dtypes'."""
         dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else self.value)
         return dtype
 
@@ -57,6 +62,7 @@ class DType(Enum):
 
     @property
     def epsilon(self) -> float:
+        """The gap between 1 and the next float, or zero for a type that is not a float."""
         return float(np.spacing(self.numpy.type(1))) if self.is_float else 0.0
 
     def __str__(self) -> str:
@@ -65,7 +71,11 @@ class DType(Enum):
 
 @dataclass(frozen=True)
 class Variable:
-    """A whole number that is known only at run time. Without a name, it is tied to no other."""
+    """A whole number in `low..high` that is known only at run time.
+
+    Variables of the same name have the same value; one without a name is tied to no other. `high` is None where there
+    is no upper bound.
+    """
 
     name: str = ""
     low: int = 1
@@ -93,13 +103,14 @@ class Dim:
     power: int = 1
 
     @classmethod
-    def spanning(cls, sizes: Any) -> Dim:
+    def spanning(cls, sizes: ArrayLike) -> Dim:
         """The narrowest dimension that takes all of these sizes."""
-        sizes = np.ravel(sizes)
-        low, high = max(int(sizes.min()), 1), int(sizes.max())
+        flat = np.ravel(sizes)
+        low = max(int(flat.min()), 1)
+        high = int(flat.max())
         if low >= high:
             return cls(high)
-        step = math.gcd(low, int(np.gcd.reduce(sizes)))
+        step = math.gcd(low, int(np.gcd.reduce(flat)))
         return cls(step, Variable("", low // step, high // step))
 
     @property
@@ -113,25 +124,38 @@ class Dim:
 
     @property
     def largest(self) -> int | None:
+        """The largest size, or None where there is no bound."""
         if self.variable is None:
             return self.factor
-        return self.variable.high and self.at(self.variable.high)
+        if self.variable.high is None:
+            return None
+        size: int = self.at(self.variable.high)
+        return size
 
     def at(self, value: Any) -> Any:
+        """The size at this value of the variable, which may be a number, an array or a symbolic size."""
         return self.factor * value**self.power
 
     def sizes(self, limit: int) -> np.ndarray:
         """Every size, rising. `limit` stands in for a missing bound."""
         if self.variable is None:
             return np.array([self.factor])
-        high = self.variable.high or max(int((limit / self.factor) ** (1 / self.power)), self.variable.low + 1)
+        high = self.variable.high
+        if high is None:
+            value_at_limit = int((limit / self.factor) ** (1 / self.power))
+            # At least two sizes, so that the dimension is not taken for a fixed one.
+            high = max(value_at_limit, self.variable.low + 1)
         return np.asarray(self.at(np.arange(self.variable.low, high + 1)))
 
     def value_for(self, size: int) -> int | None:
-        """The variable's value at which this dimension has that size."""
+        """The variable's value at which this dimension has that size, or None if it never has. A fixed one gives 1."""
         value: int = round((size / self.factor) ** (1 / self.power))
         variable = self.variable or Variable(high=1)
-        return value if self.at(value) == size and variable.low <= value <= (variable.high or value) else None
+        if self.at(value) != size or value < variable.low:
+            return None
+        if variable.high is not None and value > variable.high:
+            return None
+        return value
 
     def __str__(self) -> str:
         if self.variable is None:
@@ -142,14 +166,20 @@ class Dim:
         return f"{self.formula(name)}{equals}{span}"
 
     def formula(self, name: str) -> str:
-        return f"{f'{self.factor}*' if self.factor > 1 else ''}{name}{f'^{self.power}' if self.power > 1 else ''}"
+        """The size in terms of a variable of this name, such as `14*H` or `B^2`."""
+        factor = f"{self.factor}*" if self.factor > 1 else ""
+        power = f"^{self.power}" if self.power > 1 else ""
+        return f"{factor}{name}{power}"
 
 
+# A dimension of any size, written `?`.
 UNKNOWN = Dim(variable=Variable())
 
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """A tensor's element type and dimensions. It prints in XLA's notation, as `f32[1,3,8..64,8..64]`."""
+
     dtype: DType
     dims: tuple[Dim, ...]
     # `1x3x8x8` states no type: it is float32 unless the model knows better.
@@ -178,9 +208,11 @@ class TensorSpec:
         return all(dim.size is not None for dim in self.dims)
 
     def shape_at(self, values: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape when the variables have these values, by name."""
         return tuple(dim.at(values[dim.variable.name]) if dim.variable else dim.factor for dim in self.dims)
 
     def with_dims(self, changed: Mapping[int, Dim]) -> TensorSpec:
+        """A copy with some dimensions replaced, by axis."""
         return replace(self, dims=tuple(changed.get(axis, dim) for axis, dim in enumerate(self.dims)))
 
     def __str__(self) -> str:
