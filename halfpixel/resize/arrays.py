@@ -8,13 +8,21 @@ from abc import ABCMeta, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+# A number, a NumPy array or a `Deferred`. NumPy's annotations can't follow a deferred array through its functions.
 Array: TypeAlias = Any
 # Long division takes this many bits at a time.
 DIGIT_BITS = 8
 
 
 class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
+    """An array whose values exist only when the graph runs.
+
+    Each operation on it writes nodes, so the order of operations is the order of the graph. Asking for its value or its
+    truth raises `TypeError`, which keeps a Python branch from depending on it.
+    """
+
     @abstractmethod
     def arange(self) -> Array:
         """0, 1, … up to this scalar."""
@@ -35,15 +43,20 @@ class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
 
 
 def is_known(array: Array) -> bool:
+    """Whether the value is at hand now, and not deferred."""
     return not isinstance(array, Deferred)
 
 
 def arange(count: Array) -> Array:
+    """`np.arange` for a known or a deferred count."""
     return np.arange(count) if is_known(count) else count.arange()
 
 
-def cast(array: Array, dtype: Any) -> Array:
-    return (np.asarray(array) if is_known(array) else array).astype(dtype)
+def cast(array: Array, dtype: DTypeLike) -> Array:
+    """`astype` for a number, a known array or a deferred one."""
+    if is_known(array):
+        array = np.asarray(array)
+    return array.astype(dtype)
 
 
 def quotient(dividend: Array, divisor: Array) -> Array:
@@ -71,8 +84,13 @@ def ceil_index(array: Array) -> Array:
 
 
 def row_sums(weights: Array) -> Array:
-    """Added from left to right, as the frameworks' loops do. NumPy's own sum goes pairwise."""
-    return np.cumsum(weights, axis=-1)[..., -1:] if is_known(weights) else np.sum(weights, axis=-1, keepdims=True)
+    """The sum along the last axis, which is kept with a length of one.
+
+    Known weights are added from left to right, as the frameworks' loops do. NumPy's own sum goes pairwise.
+    """
+    if is_known(weights):
+        return np.cumsum(weights, axis=-1)[..., -1:]
+    return np.sum(weights, axis=-1, keepdims=True)
 
 
 def long_division(dividend: Array, divisor: Array, bits: int) -> tuple[Array, Array]:
@@ -81,5 +99,6 @@ def long_division(dividend: Array, divisor: Array, bits: int) -> tuple[Array, Ar
     for done in range(0, bits, DIGIT_BITS):
         base = 1 << min(DIGIT_BITS, bits - done)
         digit = quotient(dividend * base, divisor)
-        digits, dividend = digits * base + digit, dividend * base - digit * divisor
+        digits = digits * base + digit
+        dividend = dividend * base - digit * divisor
     return digits, dividend

@@ -18,6 +18,8 @@ _UNIT = 2.0**_UNIT_BITS
 
 
 class Coordinates(ABC):
+    """A rule for the position at which each output pixel of an axis samples, computed in `precision`."""
+
     precision: DType
 
     @abstractmethod
@@ -25,14 +27,18 @@ class Coordinates(ABC):
         """Input pixels per output pixel."""
 
     @abstractmethod
-    def positions(self, extent: Extent) -> Array: ...
+    def positions(self, extent: Extent) -> Array:
+        """The position in the input of each output pixel."""
 
     def inside(self, extent: Extent) -> Array | None:
         """Which outputs sample the image, if some may take the fill value instead."""
         return None
 
     def most_pixels(self, steps: float, extent: Extent) -> Array:
-        """A bound on the pixels within so many steps. It is in integers, since TensorRT wants shapes free of floats."""
+        """A bound on the input pixels within so many steps.
+
+        It is computed in integers, since it sets a table's width and TensorRT wants shapes free of floats.
+        """
         step = self.step(extent)
         if is_known(step):
             return np.int64(np.ceil(steps * np.max(step)))
@@ -40,11 +46,15 @@ class Coordinates(ABC):
         return quotient(int(2 * steps) * extent.n, np.maximum(2 * extent.o - 2, 1)) + 1
 
     def real(self, number: Array) -> Array:
+        """The number in this rule's floating-point precision."""
         return cast(number, self.precision.numpy)
 
 
 class Alignment(Enum):
-    """The position is `(i + before) · step − after`. With `inset` 1 the step is `(n − 1) / (o − 1)`."""
+    """How the output's pixels line up with the input's.
+
+    The position is `(i + before) · step − after`. The step is `n / o`, or `(n − 1) / (o − 1)` where `inset` is 1.
+    """
 
     HALF_PIXEL = ("half-pixel", 0.5, 0.5, 0)
     ASYMMETRIC = ("asymmetric", 0.0, 0.0, 0)
@@ -55,7 +65,10 @@ class Alignment(Enum):
     CORNER_STEP = ("half-pixel with the align-corners step", 0.5, 0.5, 1)
 
     def __init__(self, label: str, before: float, after: float, inset: int) -> None:
-        self.label, self.before, self.after, self.inset = label, before, after, inset
+        self.label = label
+        self.before = before
+        self.after = after
+        self.inset = inset
 
 
 class Stepping(Enum):
@@ -71,6 +84,8 @@ class Stepping(Enum):
 
 @dataclass(frozen=True)
 class Grid(Coordinates):
+    """Evenly spaced positions over the whole axis: an alignment, and the order in which its arithmetic rounds."""
+
     alignment: Alignment
     stepping: Stepping = Stepping.RATIO
     precision: DType = DType.F32
@@ -82,7 +97,7 @@ class Grid(Coordinates):
     centred: bool = False
 
     def step(self, extent: Extent) -> Array:
-        n, o = self._span(extent)
+        n, o = self._spans(extent)
         if self.stepping in (Stepping.DIVIDED, Stepping.INVERTED):
             with np.errstate(divide="ignore"):
                 return 1 / self._scale(extent)
@@ -97,40 +112,51 @@ class Grid(Coordinates):
     def positions(self, extent: Extent) -> Array:
         x = self.real(arange(extent.o)) + self.alignment.before
         if self.centred:
-            (n, o), scale = self._span(extent), self._scale(extent)
-            positions = self.real(_shifted(x, scale, n / 2 * (1 - o / (scale * n))))
+            n, o = self._spans(extent)
+            scale = self._scale(extent)
+            offset = n / 2 * (1 - o / (scale * n))
+            positions = self.real(_symmetric_positions(x, scale, offset))
         elif self.stepping is Stepping.DIVIDED:
             with np.errstate(divide="ignore"):
                 positions = x / self._scale(extent) - self.alignment.after
         elif self.stepping is Stepping.PRODUCT_FIRST and extent.scale is None:
-            n, o = self._span(extent)
+            n, o = self._spans(extent)
             positions = x * n / o - self.alignment.after
         elif self.stepping is Stepping.FUSED:
-            positions = _fused(x, self.step(extent), self.alignment.after)
+            positions = _fused_positions(x, self.step(extent), self.alignment.after)
         else:
             positions = x * self.step(extent) - self.alignment.after
-        return np.where(extent.o > 1, positions, self.real(0)) if self.lone_pixel_first else positions
+        if self.lone_pixel_first:
+            return np.where(extent.o > 1, positions, self.real(0))
+        return positions
 
-    def _span(self, extent: Extent) -> tuple[Array, Array]:
+    def _spans(self, extent: Extent) -> tuple[Array, Array]:
+        """The input's and the output's lengths whose ratio is the step: `n` and `o`, or each less one."""
         if not self.alignment.inset:
             return self.real(extent.n), self.real(extent.o)
-        return self.real(np.where(extent.o > 1, extent.n - 1, 0)), self.real(np.maximum(extent.o - 1, 1))
+        # A lone output pixel has no corners to align, and gets a step of 0 / 1.
+        input_span = self.real(np.where(extent.o > 1, extent.n - 1, 0))
+        output_span = self.real(np.maximum(extent.o - 1, 1))
+        return input_span, output_span
 
     def _scale(self, extent: Extent) -> Array:
-        n, o = self._span(extent)
+        """Output pixels per input pixel: the given scale, or else the ratio of the spans."""
+        n, o = self._spans(extent)
         return o / n if extent.scale is None else self.real(extent.scale)
 
 
-def _fused(x: Array, step: Array, after: float) -> Array:
+def _fused_positions(x: Array, step: Array, after: float) -> Array:
     """`x · step − after` in float32 with a single rounding. Graphs have no such operator, so it goes through int64."""
+    # x is a multiple of a half, so twice it is whole.
     exact = cast(2 * x, np.int64) * cast(step * _UNIT, np.int64) - int(2 * after * _UNIT)
     return cast(exact, np.float32) / (2 * _UNIT)
 
 
-def _shifted(x: Array, scale: Array, offset: Array) -> Array:
+def _symmetric_positions(x: Array, scale: Array, offset: Array) -> Array:
     """`offset + x / scale − ½`, rounded once: ONNX Runtime's HALF_PIXEL_SYMMETRIC takes this sum in doubles."""
     one = int(_UNIT)
-    dividend, divisor = cast(2 * x, np.int64) * (one // 2), cast(scale * _UNIT, np.int64)
+    dividend = cast(2 * x, np.int64) * (one // 2)
+    divisor = cast(scale * _UNIT, np.int64)
     fraction, rest = long_division(remainder(dividend, divisor), divisor, _UNIT_BITS)
     # Rounded up, so that a position just past zero is not taken for zero.
     scaled = quotient(dividend, divisor) * one + fraction + cast(rest > 0, np.int64)
@@ -157,23 +183,29 @@ class Crop(OnnxCorners):
 
     start: float | Operand = 0.0
     end: float | Operand = 1.0
+    # If not, an output outside the image is sampled like any other.
     fills: bool = True
     # TensorFlow's kernel works out the step first; ONNX Runtime and TVM divide last.
     stepping: Stepping = Stepping.PRODUCT_FIRST
 
     def positions(self, extent: Extent) -> Array:
-        start, end = (self.real(extent.lengths.resolve(edge)) for edge in (self.start, self.end))
-        last, gaps = self.real(extent.n - 1), self.real(np.maximum(extent.o - 1, 1))
+        start = self.real(extent.lengths.resolve(self.start))
+        end = self.real(extent.lengths.resolve(self.end))
+        last = self.real(extent.n - 1)
+        gaps = self.real(np.maximum(extent.o - 1, 1))
         i = self.real(arange(extent.o))
         if self.stepping is Stepping.PRODUCT_FIRST:
             offsets = i * (end - start) * last / gaps
         else:
             offsets = i * ((end - start) * last / gaps)
+        # A lone output pixel samples the middle of the crop.
         return np.where(extent.o > 1, start * last + offsets, 0.5 * (start + end) * last)
 
     def inside(self, extent: Extent) -> Array | None:
         positions = self.positions(extent)
-        return (positions >= 0) & (positions <= self.real(extent.n - 1)) if self.fills else None
+        if not self.fills:
+            return None
+        return (positions >= 0) & (positions <= self.real(extent.n - 1))
 
 
 @dataclass(frozen=True)
@@ -181,7 +213,7 @@ class Box(Coordinates):
     """Half-pixel centres between two edges given in pixels, as in Pillow, which holds the edges in float32."""
 
     start: float = 0.0
-    end: float | None = None
+    end: float | None = None  # None is the end of the axis.
     # Pillow's NEAREST adds the step once per pixel and never shifts back.
     running_sum: bool = False
     precision: DType = DType.F64
@@ -191,7 +223,9 @@ class Box(Coordinates):
         return self.real(end - np.float32(self.start)) / self.real(extent.o)
 
     def positions(self, extent: Extent) -> Array:
-        start, step, i = self.real(np.float32(self.start)), self.step(extent), arange(extent.o)
+        start = self.real(np.float32(self.start))
+        step = self.step(extent)
+        i = arange(extent.o)
         if self.running_sum:
             return np.cumsum(np.where(i == 0, start + step * 0.5, step), axis=0)
         return start + (self.real(i) + 0.5) * step - 0.5
@@ -199,7 +233,7 @@ class Box(Coordinates):
 
 @dataclass(frozen=True)
 class Affine(Coordinates):
-    """scale_and_translate: `output = input · scale + translation`, and zero where the input is left."""
+    """The rule of scale_and_translate: `output = input · scale + translation`, and zero outside the input."""
 
     scale: float | Operand
     translation: float | Operand
@@ -209,7 +243,8 @@ class Affine(Coordinates):
         return 1 / self.real(extent.lengths.resolve(self.scale))
 
     def positions(self, extent: Extent) -> Array:
-        step, translation = self.step(extent), self.real(extent.lengths.resolve(self.translation))
+        step = self.step(extent)
+        translation = self.real(extent.lengths.resolve(self.translation))
         return (self.real(arange(extent.o)) + 0.5) * step - step * translation - 0.5
 
     def inside(self, extent: Extent) -> Array | None:
@@ -217,8 +252,10 @@ class Affine(Coordinates):
         return (positions >= -0.5) & (positions <= self.real(extent.n) - 0.5)
 
     def most_pixels(self, steps: float, extent: Extent) -> Array:
-        """A scale that only the data knows may span the whole axis."""
-        return super().most_pixels(steps, extent) if is_known(self.step(extent)) else extent.n
+        """The usual bound, or the whole axis where the scale is known only at run time."""
+        if is_known(self.step(extent)):
+            return super().most_pixels(steps, extent)
+        return extent.n
 
 
 @dataclass(frozen=True)
@@ -233,6 +270,7 @@ class AreaFallback(Coordinates):
     def positions(self, extent: Extent) -> Array:
         i = self.real(arange(extent.o))
         first = np.floor(i * self.step(extent))
+        # How far the output pixel reaches past the end of its first input pixel, in output pixels.
         overhang = cast(i + 1 - (first + 1) * self._scale(extent), np.float32)
         return first + self.real(np.where(overhang > 0, overhang - np.floor(overhang), 0))
 
@@ -241,4 +279,5 @@ class AreaFallback(Coordinates):
 
 
 def is_everywhere_inside(inside: Array | None) -> bool:
+    """Whether a result of `Coordinates.inside` is known to leave no output to the fill value."""
     return inside is None or (is_known(inside) and bool(np.all(inside)))

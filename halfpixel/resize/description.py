@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,40 +21,52 @@ from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
 _SURVEYED_LENGTH = 1 << 16
 # The most combinations of sizes on which a condition is tried.
 _SURVEYED_SHAPES = 1 << 24
+# A condition is first tried on one size in so many.
+_COARSE_STRIDE = 61
 
 
 @dataclass(frozen=True)
 class Axis:
+    """The three rules for one resized axis: how long it becomes, where each output samples, and what it reads there."""
+
     index: int
     size: SizeRule
     coordinates: Coordinates
     sampler: Sampler
 
     def extent(self, lengths: Lengths) -> Extent:
+        """This axis's lengths before and after, for an input of these lengths."""
         return self.size.extent(self.index, lengths)
 
     def table(self, extent: Extent) -> Table:
+        """The table at this extent, with the outputs marked that take the fill value."""
         inside = self.coordinates.inside(extent)
         table = self.sampler.table(self.coordinates, extent)
         return table if is_everywhere_inside(inside) else replace(table, inside=inside)
 
     def typical_taps(self, step: Array) -> Array:
-        """About how many inputs an output reads."""
+        """About how many inputs an output reads, at this many input pixels per output pixel."""
+        if isinstance(self.sampler, Nearest):
+            return 1
         if isinstance(self.sampler, Filter):
-            return np.ceil(2 * self.sampler.kernel.radius * np.maximum(step if self.sampler.antialias else 1, 1))
-        return 1 if isinstance(self.sampler, Nearest) else np.ceil(step) + 1
+            stretch = step if self.sampler.antialias else 1
+            return np.ceil(2 * self.sampler.kernel.radius * np.maximum(stretch, 1))
+        return np.ceil(step) + 1
 
     @property
     def operands(self) -> list[Operand]:
-        box = [size for _, size in self.size.box] if isinstance(self.size, KeepAspect) else []
-        numbers = [*vars(self.size).values(), *vars(self.coordinates).values(), *box]
-        return [number for number in numbers if isinstance(number, Operand)]
+        """The numbers in the size and coordinate rules that are known only at run time."""
+        fields = [*vars(self.size).values(), *vars(self.coordinates).values()]
+        if isinstance(self.size, KeepAspect):
+            fields += [size for _, size in self.size.box]
+        return [value for value in fields if isinstance(value, Operand)]
 
     def __str__(self) -> str:
         alignment = f", {self.coordinates.alignment.label}" if isinstance(self.coordinates, Grid) else ""
         return f"{self.sampler}{alignment}"
 
 
+# Takes one extent for each resized axis, and gives a boolean array, known or deferred.
 Condition = Callable[[Sequence[Extent]], Array]
 
 
@@ -69,40 +81,56 @@ class KernelSwitch:
 
 @dataclass(frozen=True)
 class Resize:
+    """One resize of one input, at every shape that the input may take.
+
+    Building one refuses what has no exact form or is past the limits.
+
+    Attributes:
+        input: The input's type and dimensions.
+        axes: The resized axes, in the order of the passes.
+        fill: The value of an output that samples outside the image.
+        arithmetic: How weighted sums of integer pixels become whole levels.
+        output_dtype: The output's type, if it is not simply the input's.
+        premultiplies: Whether the last channel is alpha, by which the colours are multiplied while they are filtered.
+        switches: Other kernels that the framework takes at some sizes. The first that applies is taken.
+        notes: What the user should be told about this resize.
+    """
+
     input: TensorSpec
-    axes: tuple[Axis, ...]  # In the order of the passes.
+    axes: tuple[Axis, ...]
     fill: float = 0.0
     arithmetic: Arithmetic = field(default_factory=Floating)
     output_dtype: DType | None = None
-    # The last channel is alpha, and the colours are multiplied by it while they are filtered.
     premultiplies: bool = False
-    switches: tuple[KernelSwitch, ...] = ()  # The first that applies is taken.
+    switches: tuple[KernelSwitch, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not self.only_copies and (self.output_dtype or self.input.dtype) in (DType.PRED, DType.S64, DType.U64):
+        dtype = self.output_dtype or self.input.dtype
+        if not self.only_copies and dtype in (DType.PRED, DType.S64, DType.U64):
             raise HalfpixelError(f"filtering {self.input.dtype} has no exact form; use nearest, or cast it to float32")
+        # The inputs' lengths go first, since checking an output's lists every one of them.
         for axis in self.axes:
-            source = self.input.dims[axis.index]
-            self._limit(axis, source.largest or source.smallest)
+            dim = self.input.dims[axis.index]
+            _check_length(axis, dim.largest or dim.smallest)
         for axis in self.axes:
-            if isinstance(axis.size, ByScale) and not axis.operands:
-                self._limit(axis, self.input.dims[axis.index].smallest * axis.size.factor)  # type: ignore[operator]
-            extents = self.all_extents(axis)
-            if extents is not None and self.input.dims[axis.index].largest is not None:
-                self._limit(axis, np.max(extents.o))
-                if np.min(extents.o) < 1:
-                    raise HalfpixelError(
-                        f"axis {axis.index} would go from {np.min(extents.n)} pixels to a size of zero"
-                    )
+            self._check_output_lengths(axis)
 
-    @staticmethod
-    def _limit(axis: Axis, length: float) -> None:
-        if length > MAX_AXIS:
-            raise HalfpixelError(f"axis {axis.index} would be {length:.0f} pixels long; the limit is {MAX_AXIS}")
+    def _check_output_lengths(self, axis: Axis) -> None:
+        """Refuse an axis that would come out too long, or empty, at some size of the input."""
+        dim = self.input.dims[axis.index]
+        if isinstance(axis.size, ByScale) and not axis.operands:
+            _check_length(axis, dim.smallest * axis.size.factor)  # type: ignore[operator]
+        extents = self.all_extents(axis)
+        if extents is None or dim.largest is None:
+            return
+        _check_length(axis, np.max(extents.o))
+        if np.min(extents.o) < 1:
+            raise HalfpixelError(f"axis {axis.index} would go from {np.min(extents.n)} pixels to a size of zero")
 
     @property
     def output(self) -> TensorSpec:
+        """The output's type and dimensions."""
         dims = {axis.index: self._output_dim(axis) for axis in self.axes}
         return replace(self.input.with_dims(dims), dtype=self.output_dtype or self.input.dtype)
 
@@ -116,47 +144,61 @@ class Resize:
 
     @property
     def meets_ties(self) -> bool:
-        """With PyTorch's few bits, a weight can fall on a half, where only the noise of its doubles decides."""
+        """Whether a fixed-point weight can fall on a half.
+
+        With PyTorch's few bits it can, and then only the noise of its doubles decides the rounding.
+        """
         return self.arithmetic == RoundEachPass(bits=None)
 
     @property
     def only_copies(self) -> bool:
+        """Whether every axis is nearest, so that no value is computed."""
         return all(isinstance(axis.sampler, Nearest) for axis in self.axes)
 
     def all_extents(self, axis: Axis) -> Extent | None:
-        """Every `(n, o)` that the axis can meet, as two vectors. None where they hang on more than `n`."""
-        if axis.operands or any(self.input.dims[other].size is None for other in self._others(axis)):
+        """Every `(n, o)` that the axis can meet, as two vectors.
+
+        None where `o` hangs on more than `n`, or where the aspect is kept and `n` varies. An axis without a bound is
+        listed up to `_SURVEYED_LENGTH`.
+        """
+        if axis.operands or any(self.input.dims[other].size is None for other in _coupled_axes(axis)):
             return None
-        shape: list[Array] = [np.int64(dim.smallest) for dim in self.input.dims]
-        shape[axis.index] = self.input.dims[axis.index].sizes(_SURVEYED_LENGTH)
-        extent = axis.extent(Lengths(shape, self.input.dims))
-        scale = None if extent.scale is None else float(np.ravel(extent.scale)[0])
+        sizes = self.input.dims[axis.index].sizes(_SURVEYED_LENGTH)
+        extent = axis.extent(self._mesh([axis.index], [sizes]))
         if isinstance(axis.size, KeepAspect) and len(extent.n) > 1:
             return None
+        scale = None if extent.scale is None else float(np.ravel(extent.scale)[0])
         return Extent(extent.n, np.broadcast_to(extent.o, extent.n.shape), scale)
 
     def known_extent(self, axis: Axis) -> Extent | None:
+        """The axis's extent as scalars, if it has only one."""
         extents = self.all_extents(axis)
-        return (
-            Extent(extents.n[0], extents.o[0], extents.scale) if extents is not None and len(extents.n) == 1 else None
-        )
+        if extents is None or len(extents.n) != 1:
+            return None
+        return Extent(extents.n[0], extents.o[0], extents.scale)
 
     def outcomes(self, condition: Condition) -> set[bool]:
-        """The values that a condition takes over all the shapes of the input."""
+        """The values that a condition takes over all the shapes of the input. Both, where the shapes can't be tried."""
         sizes = [self.input.dims[axis.index].sizes(_SURVEYED_LENGTH) for axis in self.axes]
         count = np.prod([float(len(along)) for along in sizes])
         if count > _SURVEYED_SHAPES or any(axis.operands for axis in self.axes):
             return {False, True}
+        indices = [axis.index for axis in self.axes]
         found: set[bool] = set()
-        for lengths in self._meshes(sizes):
+        # A coarse sample first, which settles most questions.
+        for stride in (_COARSE_STRIDE, 1):
+            lengths = self._mesh(indices, [along[::stride] for along in sizes])
             holds = condition([axis.extent(lengths) for axis in self.axes])
             found |= {bool(np.any(holds)), bool(np.all(holds))}
-            if len(found) == 2:
+            if found == {False, True}:
                 break
         return found
 
     def settled(self) -> Resize:
-        """Without the detours that no shape takes, or the detour that every shape takes."""
+        """This resize without the switches that no shape takes.
+
+        If every shape takes the first switch that is left, the result is that switch's resize.
+        """
         switches: list[KernelSwitch] = []
         for switch in self.switches:
             outcomes = self.outcomes(switch.applies)
@@ -189,30 +231,38 @@ class Resize:
                 np.moveaxis(x, index, 0)[~table.inside] = self.fill
         return x.astype(resize.output.dtype.numpy)
 
-    def _meshes(self, sizes: Sequence[np.ndarray]) -> Iterator[Lengths]:
-        """All combinations of the axes' sizes: a coarse sample first, which settles most questions."""
-        for stride in (61, 1):
-            shape: list[Array] = [np.int64(dim.smallest) for dim in self.input.dims]
-            for axis, along in zip(self.axes, np.ix_(*(along[::stride] for along in sizes)), strict=True):
-                shape[axis.index] = along
-            yield Lengths(shape, self.input.dims)
-
-    @staticmethod
-    def _others(axis: Axis) -> list[int]:
-        return [other for other, _ in axis.size.box if other != axis.index] if isinstance(axis.size, KeepAspect) else []
+    def _mesh(self, indices: Sequence[int], sizes: Sequence[np.ndarray]) -> Lengths:
+        """Lengths that broadcast to every combination of these axes' sizes. The other axes are at their smallest."""
+        shape: list[Array] = [np.int64(dim.smallest) for dim in self.input.dims]
+        for index, along in zip(indices, np.ix_(*sizes), strict=True):
+            shape[index] = along
+        return Lengths(shape, self.input.dims)
 
     def _output_dim(self, axis: Axis) -> Dim:
+        """A dimension that takes every length that the axis can come out with."""
         if isinstance(axis.size, ToSize):
-            return axis.size.size.dim if isinstance(axis.size.size, Operand) else Dim(axis.size.size)
-        involved = [axis.index, *self._others(axis)]
-        if axis.operands or any(self.input.dims[index].largest is None for index in involved):
+            size = axis.size.size
+            return size.dim if isinstance(size, Operand) else Dim(size)
+        involved = [axis.index, *_coupled_axes(axis)]
+        dims = [self.input.dims[index] for index in involved]
+        if axis.operands or any(dim.largest is None for dim in dims):
             return UNKNOWN
-        if (extents := self.all_extents(axis)) is not None:
+        extents = self.all_extents(axis)
+        if extents is not None:
             return Dim.spanning(extents.o)
         # A size that keeps the aspect is monotonic in each length, so its extremes lie at their ends.
-        shape: list[Array] = [np.int64(dim.smallest) for dim in self.input.dims]
-        ends = np.ix_(*([self.input.dims[index].smallest, self.input.dims[index].largest or 0] for index in involved))
-        for index, along in zip(involved, ends, strict=True):
-            shape[index] = along
-        extremes = axis.extent(Lengths(shape, self.input.dims)).o
+        ends = [np.array([dim.smallest, dim.largest]) for dim in dims]
+        extremes = axis.extent(self._mesh(involved, ends)).o
         return Dim.spanning(np.arange(extremes.min(), extremes.max() + 1))
+
+
+def _check_length(axis: Axis, length: float) -> None:
+    if length > MAX_AXIS:
+        raise HalfpixelError(f"axis {axis.index} would be {length:.0f} pixels long; the limit is {MAX_AXIS}")
+
+
+def _coupled_axes(axis: Axis) -> list[int]:
+    """The other axes on whose lengths this one's output length hangs."""
+    if not isinstance(axis.size, KeepAspect):
+        return []
+    return [other for other, _ in axis.size.box if other != axis.index]

@@ -9,7 +9,9 @@ from halfpixel.resize.coordinates import Alignment, AreaFallback, Grid, OnnxCorn
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.rational import fits_int64
 from halfpixel.resize.sampling import Filter, Nearest
-from halfpixel.resize.sizes import ByScale, Extent, FitRounding, KeepAspect
+from halfpixel.resize.sizes import ByScale, Extent, FitRounding, KeepAspect, SizeRule, ToSize
+
+_FLOAT32_EPSILON = 2.0**-23
 
 
 def ratio_of(extents: Extent) -> Fraction | None:
@@ -24,14 +26,23 @@ def follows_scale(resize: Resize, axis: Axis) -> bool:
         return False
     extents = resize.all_extents(axis)
     if extents is None:
-        is_onnx_aspect = isinstance(axis.size, KeepAspect) and axis.size.rounding is FitRounding.ONNX
-        return (
-            is_onnx_aspect or getattr(axis.size, "keeps_scale", False) or getattr(axis.size, "scale", None) is not None
-        )
-    return extents.scale is not None and not np.allclose(extents.n * extents.scale, extents.o, rtol=2.0**-23, atol=0)
+        return _gives_scale(axis.size)
+    if extents.scale is None:
+        return False
+    return not np.allclose(extents.n * extents.scale, extents.o, rtol=_FLOAT32_EPSILON, atol=0)
+
+
+def _gives_scale(size: SizeRule) -> bool:
+    """Whether the rule hands a scale to the coordinates."""
+    if isinstance(size, ToSize):
+        return size.scale is not None
+    if isinstance(size, ByScale):
+        return size.keeps_scale
+    return isinstance(size, KeepAspect) and size.rounding is FitRounding.ONNX
 
 
 def may_shrink(resize: Resize, axis: Axis) -> bool:
+    """Whether the axis may get shorter at some size, or has a scale below one."""
     extents = resize.all_extents(axis)
     if extents is None:
         largest = resize.input.dims[axis.index].largest
@@ -40,7 +51,10 @@ def may_shrink(resize: Resize, axis: Axis) -> bool:
 
 
 def shares_one_table(axis: Axis) -> bool:
-    """With a given scale, nearest picks the same pixels at every size, up to where the input ends."""
+    """Whether the largest size's table serves all sizes.
+
+    With a given scale, nearest picks the same pixels at every size, up to where the input ends.
+    """
     return isinstance(axis.sampler, Nearest) and isinstance(axis.size, ByScale) and axis.size.keeps_scale
 
 
@@ -51,15 +65,21 @@ def jumps_at_ties(axis: Axis) -> bool:
 
 
 def has_rational_weights(resize: Resize, axis: Axis) -> bool:
-    """Pillow's and PyTorch's antialiased polynomial filters."""
-    grid, sampler = axis.coordinates, axis.sampler
+    """Whether `rational.antialias_table` can compute the axis's weights at every size.
+
+    It covers Pillow's and PyTorch's antialiased polynomial filters, on half-pixel centres with the step `n / o`.
+    """
+    grid = axis.coordinates
+    sampler = axis.sampler
     if not (isinstance(resize.arithmetic, RoundEachPass) and isinstance(grid, Grid) and isinstance(sampler, Filter)):
         return False
-    is_plain = sampler.antialias and grid.alignment is Alignment.HALF_PIXEL and not follows_scale(resize, axis)
-    return is_plain and fits_int64(sampler.kernel, resize.input.dims[axis.index], resize.output.dims[axis.index])
+    if not sampler.antialias or grid.alignment is not Alignment.HALF_PIXEL or follows_scale(resize, axis):
+        return False
+    return fits_int64(sampler.kernel, resize.input.dims[axis.index], resize.output.dims[axis.index])
 
 
 def stored_entries(resize: Resize, axis: Axis) -> float:
+    """About how many entries the tables for all of the axis's sizes hold. Infinite where they can't be listed."""
     extents = resize.all_extents(axis)
     if extents is None or resize.input.dims[axis.index].largest is None:
         return np.inf

@@ -16,8 +16,13 @@ from halfpixel.resize.sizes import Extent
 from halfpixel.resize.tables import Table
 from halfpixel.shapes.specs import DType
 
+# Keeps an output pixel that covers none of the input from a division by zero.
+_SMALLEST_AREA = 1e-9
+
 
 class Rounding(Enum):
+    """How nearest turns a position into an index."""
+
     FLOOR = "floor"
     CEIL = "ceil"
     HALF_UP = "halves up"
@@ -29,6 +34,8 @@ class Rounding(Enum):
 
 @dataclass(frozen=True)
 class Nearest:
+    """Copy the one input pixel that the position rounds to."""
+
     rounding: Rounding = Rounding.FLOOR
     # Added to the position first, in its own precision, as the source does.
     nudge: float = 0.0
@@ -38,8 +45,10 @@ class Nearest:
     in_float32: bool = False
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
+        """One tap for each output, clamped to the image."""
         x = coordinates.positions(extent) + self.nudge
-        x = cast(x, np.float32) if self.in_float32 else x
+        if self.in_float32:
+            x = cast(x, np.float32)
         below = np.floor(x)
         match self.rounding:
             case Rounding.FLOOR:
@@ -55,13 +64,17 @@ class Nearest:
             case Rounding.CEIL_WHEN_SHRINKING:
                 whole = np.where(coordinates.step(extent) > 1, np.ceil(x), below)
         indices = _clamp(cast(whole, np.int64), extent)[..., None]
-        return Table(indices, np.ones(indices.shape if is_known(indices) else 1, np.float32))
+        # A deferred array has no shape, so there a single weight is broadcast.
+        shape = indices.shape if is_known(indices) else 1
+        return Table(indices, np.ones(shape, np.float32))
 
     def __str__(self) -> str:
         return "nearest"
 
 
 class Edges(Enum):
+    """What happens where a filter reaches past the border of the image."""
+
     REPEAT = auto()  # A tap outside reads the border pixel.
     DROP = auto()  # A tap outside is left out, and the others are scaled up to sum to one.
     PIN = auto()  # A position outside moves onto the border pixel. Unlike REPEAT only in fixed point.
@@ -70,6 +83,8 @@ class Edges(Enum):
 
 @dataclass(frozen=True)
 class Filter:
+    """Weigh the input pixels around the position by a kernel."""
+
     kernel: Kernel
     edges: Edges = Edges.REPEAT
     # Widen the kernel by the step when shrinking.
@@ -80,6 +95,7 @@ class Filter:
     precision: DType | None = None
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
+        """The taps and weights for each output."""
         x = coordinates.positions(extent)
         if self.precision:
             x = cast(x, self.precision.numpy)
@@ -90,41 +106,62 @@ class Filter:
         return self._fixed_taps(x, extent)
 
     def _fixed_taps(self, x: Array, extent: Extent) -> Table:
-        radius, below = int(self.kernel.radius), np.floor(x)
+        """Interpolate: `radius` taps on either side of each position, whatever the step."""
+        radius = int(self.kernel.radius)
+        below = np.floor(x)
         taps = np.arange(2 * radius)
-        weights = self.kernel.weigh((self._phase(x - below) + (radius - 1))[..., None] - cast(taps, x.dtype))
+        from_first_tap = self._phase(x - below) + (radius - 1)
+        weights = self.kernel.weigh(from_first_tap[..., None] - cast(taps, x.dtype))
         indices = cast(below, np.int64)[..., None] + (taps + 1 - radius)
         if self.edges is Edges.MERGE:
             for border, outside in ((0, indices < 0), (extent.n - 1, indices >= extent.n)):
                 spilled = np.sum(np.where(outside, weights, 0), axis=-1, keepdims=True)
                 weights = np.where(outside, 0, weights) + np.where(indices == border, spilled, 0)
+        indices = _clamp(indices, extent)
         # Interpolating polynomials sum to one as they are.
-        return Table(_clamp(indices, extent), weights if self.kernel.pieces else self.kernel.normalise(weights))
+        if not self.kernel.pieces:
+            weights = self.kernel.normalise(weights)
+        return Table(indices, weights)
 
     def _windowed(self, x: Array, coordinates: Coordinates, extent: Extent) -> Table:
-        """In Pillow's terms and order of operations, which PyTorch, TensorFlow and ONNX Runtime have taken over."""
+        """Weigh every pixel within the kernel's support, which antialiasing widens, and normalise each row.
+
+        The terms and the order of operations are Pillow's, which PyTorch, TensorFlow and ONNX Runtime have taken over.
+        """
         if self.phases:
             x = np.floor(x) + self._phase(x - np.floor(x))
-        stretch, taps = cast(1, x.dtype), np.int64(2 * self.kernel.radius)
+        stretch = cast(1, x.dtype)
+        taps = np.int64(2 * self.kernel.radius)
         if self.antialias:
             stretch = cast(np.maximum(coordinates.step(extent), 1), x.dtype)
             taps = np.maximum(coordinates.most_pixels(2 * self.kernel.radius, extent), taps)
-        centre, support = x + 0.5, stretch * self.kernel.radius
-        # A pixel right on the edge of the window still counts for a kernel that jumps there.
-        first = ceil_index(centre - support - 0.5) if self._is_closed else floor_index(centre - support + 0.5)
-        last = floor_index(centre + support - 0.5) if self._is_closed else floor_index(centre + support + 0.5) - 1
+
+        centre = x + 0.5
+        support = stretch * self.kernel.radius
+        if self._includes_window_edges:
+            first = ceil_index(centre - support - 0.5)
+            last = floor_index(centre + support - 0.5)
+        else:
+            first = floor_index(centre - support + 0.5)
+            last = floor_index(centre + support + 0.5) - 1
         if self.edges is Edges.DROP:
-            first, last = _clamp(first, extent), _clamp(last, extent)
+            first = _clamp(first, extent)
+            last = _clamp(last, extent)
         indices, real = window(first, last, taps + 1)
-        weights = self.kernel.weigh((cast(indices, x.dtype) - centre[..., None] + 0.5) * (1 / stretch))
-        weights = self.kernel.normalise(np.where(real, weights, 0))
-        return Table(indices if self.edges is Edges.DROP else _clamp(indices, extent), weights, real)
+
+        distance = (cast(indices, x.dtype) - centre[..., None] + 0.5) * (1 / stretch)
+        weights = self.kernel.normalise(np.where(real, self.kernel.weigh(distance), 0))
+        if self.edges is not Edges.DROP:
+            indices = _clamp(indices, extent)
+        return Table(indices, weights, real)
 
     @property
-    def _is_closed(self) -> bool:
+    def _includes_window_edges(self) -> bool:
+        """Whether a pixel right on either edge of the window is a tap, as for the Gaussian, which jumps there."""
         return self.kernel.jumps and self.kernel.radius > 1
 
     def _phase(self, fraction: Array) -> Array:
+        """The fraction of a pixel, rounded to the nearest of the source's phases if it has them."""
         return np.rint(fraction * self.phases) / self.phases if self.phases else fraction
 
     def __str__(self) -> str:
@@ -136,8 +173,11 @@ class Bins:
     """Adaptive average pooling: the plain mean of every pixel that the output pixel touches."""
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
-        n, o, i = extent.n, extent.o, arange(extent.o)
-        first, last = quotient(i * n, o), quotient((i + 1) * n - 1, o)
+        """Equal weights over each bin. The bins are found in integers, so the coordinates give only the precision."""
+        n, o = extent.n, extent.o
+        i = arange(o)
+        first = quotient(i * n, o)
+        last = quotient((i + 1) * n - 1, o)
         indices, real = window(first, last, quotient(n + o - 1, o) + 1)
         return Table(indices, coordinates.real(real) / coordinates.real(last - first + 1)[..., None], real)
 
@@ -154,16 +194,19 @@ class Coverage:
     sliver: float = 0.0
 
     def table(self, coordinates: Coordinates, extent: Extent) -> Table:
-        """The coordinates give each output pixel's left edge."""
-        step, left = coordinates.step(extent), coordinates.positions(extent)
+        """Each input's share of each output's area. The coordinates give each output pixel's left edge."""
+        step = coordinates.step(extent)
+        left = coordinates.positions(extent)
         right = left + step
         if self.edges is Edges.DROP:
             right = np.minimum(right, coordinates.real(extent.n))
         first = floor_index(left)
-        indices, real = window(first, np.maximum(ceil_index(right) - 1, first), coordinates.most_pixels(1, extent) + 2)
+        last = np.maximum(ceil_index(right) - 1, first)
+        indices, real = window(first, last, coordinates.most_pixels(1, extent) + 2)
         start = coordinates.real(indices)
         covered = np.minimum(right[..., None], start + 1) - np.maximum(left[..., None], start)
-        weights = np.where(real & (covered > self.sliver), covered, 0) / np.maximum(right - left, 1e-9)[..., None]
+        covered = np.where(real & (covered > self.sliver), covered, 0)
+        weights = covered / np.maximum(right - left, _SMALLEST_AREA)[..., None]
         return Table(_clamp(indices, extent), weights, real)
 
     def __str__(self) -> str:

@@ -15,13 +15,16 @@ from halfpixel.limits import MAX_AXIS
 from halfpixel.resize.arrays import Array, cast, floor_index, is_known, quotient, remainder
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType
 
+# The largest denominator of a fraction that is tried in place of a scale.
+_MAX_DENOMINATOR = 1 << 10
+
 
 @dataclass(frozen=True)
 class Operand:
     """A number that the graph computes at run time, such as a size taken from another tensor."""
 
-    slot: int
-    dim: Dim = UNKNOWN
+    slot: int  # Its place in `Lengths.operands`.
+    dim: Dim = UNKNOWN  # The range that it lies in, if it is a size.
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Lengths:
     operands: Sequence[Array] = ()
 
     def resolve(self, number: float | Operand) -> Array:
+        """An operand's value, or the number itself."""
         return self.operands[number.slot] if isinstance(number, Operand) else number
 
 
@@ -47,11 +51,14 @@ class Extent:
 
     @property
     def is_known(self) -> bool:
+        """Whether nothing here is deferred, so that the table can be computed now."""
         return all(map(is_known, (self.n, self.o, self.scale, *self.lengths.operands)))
 
 
 @dataclass(frozen=True)
 class ToSize:
+    """A given output length, and the scale that the coordinates follow if the call gave one too."""
+
     size: int | Operand
     scale: float | None = None
 
@@ -61,7 +68,7 @@ class ToSize:
 
 @dataclass(frozen=True)
 class ByScale:
-    """`n · factor`, multiplied in the given precision and then made whole."""
+    """An output length of `n · factor`, multiplied in the given precision and then made whole."""
 
     factor: float | Operand
     precision: DType = DType.F64
@@ -70,22 +77,28 @@ class ByScale:
     keeps_scale: bool = True
 
     def extent(self, axis: int, lengths: Lengths) -> Extent:
-        n, factor = lengths.shape[axis], lengths.resolve(self.factor)
-        o = (
-            self._in_integers(n, lengths.dims[axis], factor)
-            if is_known(factor) and not is_known(n)
-            else self._size(n, factor)
-        )
+        n = lengths.shape[axis]
+        factor = lengths.resolve(self.factor)
+        if is_known(factor) and not is_known(n):
+            o = self._deferred_size(n, lengths.dims[axis], factor)
+        else:
+            o = self._size(n, factor)
         return Extent(n, o, factor if self.keeps_scale else None, lengths)
 
     def _size(self, n: Array, factor: Array) -> Array:
-        return cast(self.to_whole(cast(n, self.precision.numpy) * cast(factor, self.precision.numpy)), np.int64)
+        """The output length in the source's own arithmetic."""
+        product = cast(n, self.precision.numpy) * cast(factor, self.precision.numpy)
+        return cast(self.to_whole(product), np.int64)
 
-    def _in_integers(self, n: Array, dim: Dim, factor: float) -> Array:
-        """90 × 0.7 is 62 in float64 and 63 in float32 or in fractions, so each shortcut is tried on every size."""
+    def _deferred_size(self, n: Array, dim: Dim, factor: float) -> Array:
+        """The output length for a deferred `n`, in a form that needs no float64.
+
+        That is a fraction in integers if it agrees with the source at every size, or else the source's own float32
+        product, or else a stored table. The fraction can differ: 90 × 0.7 is 62 in float64, and 63 in fractions.
+        """
         candidates = dim.sizes(MAX_AXIS)
         wanted = self._size(candidates, factor)
-        ratio = Fraction(factor).limit_denominator(1 << 10)
+        ratio = Fraction(factor).limit_denominator(_MAX_DENOMINATOR)
         if np.array_equal(candidates * ratio.numerator // ratio.denominator, wanted):
             return quotient(n * ratio.numerator, ratio.denominator)
         if self.precision is DType.F32:
@@ -111,11 +124,15 @@ class Proportional:
 
 
 class Fit(Enum):
+    """Whether the image fits inside the box, at the smallest of the axes' ratios, or around it, at the largest."""
+
     INSIDE = auto()
     AROUND = auto()
 
 
 class FitRounding(Enum):
+    """How a length that keeps the aspect is made whole."""
+
     ONNX = auto()  # A float32 scale, which the coordinates follow; halves go up.
     TENSORFLOW = auto()  # A float32 scale; halves go to even.
     FLOOR = auto()  # The shortest-edge rule of torchvision and transformers.
@@ -131,25 +148,28 @@ class KeepAspect:
     rounding: FitRounding
 
     def extent(self, axis: int, lengths: Lengths) -> Extent:
-        def tighter(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-            a_is_smaller = a[0] * b[1] < b[0] * a[1]
-            first, second = (a, b) if self.fit is Fit.INSIDE else (b, a)
-            return np.where(a_is_smaller, first[0], second[0]), np.where(a_is_smaller, first[1], second[1])
-
         n = lengths.shape[axis]
         ratios = [(cast(lengths.resolve(size), np.int64), lengths.shape[other]) for other, size in self.box]
-        above, below = reduce(tighter, ratios)
+        numerator, denominator = reduce(self._deciding_ratio, ratios)
         if self.rounding in (FitRounding.ONNX, FitRounding.TENSORFLOW):
-            scale = cast(above, np.float32) / cast(below, np.float32)
-            exact = scale * cast(n, np.float32)
+            scale = cast(numerator, np.float32) / cast(denominator, np.float32)
+            unrounded = scale * cast(n, np.float32)
             if self.rounding is FitRounding.ONNX:
-                return Extent(n, floor_index(exact + 0.5), scale, lengths)
-            return Extent(n, cast(np.rint(exact), np.int64), None, lengths)
-        size = quotient(n * above, below)
+                return Extent(n, floor_index(unrounded + 0.5), scale, lengths)
+            return Extent(n, cast(np.rint(unrounded), np.int64), None, lengths)
+        size = quotient(n * numerator, denominator)
         if self.rounding is FitRounding.NEAREST:
-            twice_rest = 2 * (n * above - size * below)
-            size = size + cast(twice_rest + remainder(size, 2) > below, np.int64)
+            twice_rest = 2 * (n * numerator - size * denominator)
+            # Adding the size's parity tips an exact half upwards only from an odd size.
+            rounds_up = twice_rest + remainder(size, 2) > denominator
+            size = size + cast(rounds_up, np.int64)
         return Extent(n, np.maximum(size, 1), None, lengths)
+
+    def _deciding_ratio(self, a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Of two `(numerator, denominator)` pairs, the smaller to fit inside, and the larger to fit around."""
+        a_is_smaller = a[0] * b[1] < b[0] * a[1]
+        then, otherwise = (a, b) if self.fit is Fit.INSIDE else (b, a)
+        return np.where(a_is_smaller, then[0], otherwise[0]), np.where(a_is_smaller, then[1], otherwise[1])
 
 
 SizeRule = ToSize | ByScale | Proportional | KeepAspect

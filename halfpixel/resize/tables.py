@@ -23,6 +23,7 @@ class Table:
 
     @property
     def taps(self) -> int:
+        """The width of the table: how many inputs each output reads, padding included."""
         return int(self.indices.shape[-1])
 
     def shared_weights(self) -> Array:
@@ -35,16 +36,19 @@ class Table:
         return np.where(is_last, total / repeats, self.weights)
 
     def effective_weights(self) -> np.ndarray:
+        """The weights in float64, and zero in the rows that take the fill value."""
         weights = np.asarray(self.weights, np.float64)
         return weights if self.inside is None else weights * self.inside[:, None]
 
     def rows(self, outputs: np.ndarray) -> Table:
+        """The table of these outputs alone."""
         return Table(self.indices[outputs], self.effective_weights()[outputs])
 
     def trimmed(self) -> Table:
-        """With no more taps than its widest row has weights that aren't zero."""
+        """The same table, with no more taps than its widest row has weights that aren't zero."""
         weights = self.effective_weights()
         taps = max(1, int(np.count_nonzero(weights, axis=1).max()))
+        # A stable sort moves each row's zeros to its end, and keeps the other taps in order.
         kept = np.argsort(weights == 0, axis=1, kind="stable")[:, :taps]
         return Table(np.take_along_axis(self.indices, kept, axis=1), np.take_along_axis(weights, kept, axis=1))
 
@@ -57,19 +61,26 @@ class Table:
         return float(np.abs(self.effective_weights()).sum(axis=1).max())
 
     def apply(self, x: np.ndarray, axis: int) -> np.ndarray:
-        weights = self.effective_weights().T.reshape(self.taps, -1, *[1] * (x.ndim - 1 - axis))
+        """Resize `x` along an axis, counted from the front. Outputs that take the fill value get weights of zero."""
+        later_axes = (1,) * (x.ndim - 1 - axis)
+        weights = self.effective_weights().T.reshape(self.taps, -1, *later_axes)
         return np.asarray(sum(x.take(self.indices[:, k], axis) * weights[k] for k in range(self.taps)))
 
 
 def identity(n: int) -> Table:
+    """The table that leaves an axis of `n` pixels as it is."""
     return Table(np.arange(n)[:, None], np.ones((n, 1)))
 
 
 def row_distances(a: Table, b: Table) -> np.ndarray:
     """For each output, the largest error of one table against the other over all inputs within ±1."""
+    # That is the sum of |a − b| along each row of the dense matrices, which are too large to build.
     indices = np.concatenate([a.indices, b.indices], axis=1)
     weights = np.concatenate([a.effective_weights(), -b.effective_weights()], axis=1)
-    rows, stride = len(indices), int(indices.max()) + 1
+    rows = len(indices)
+    stride = int(indices.max()) + 1
+
+    # Number each tap by its cell in the dense matrix, and add up the taps that share a cell.
     cells = (np.arange(rows)[:, None] * stride + indices).ravel()
     order = np.argsort(cells, kind="stable")
     cells = cells[order]
@@ -79,6 +90,7 @@ def row_distances(a: Table, b: Table) -> np.ndarray:
 
 
 def distance(a: Table, b: Table) -> float:
+    """The largest error of one table against the other, at any output and over all inputs within ±1."""
     return float(row_distances(a, b).max())
 
 
