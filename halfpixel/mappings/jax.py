@@ -19,6 +19,8 @@ _KERNELS = {
     "lanczos3": kernels.lanczos(3),
     "lanczos5": kernels.lanczos(5),
 }
+# In the order of the values of jax.image.ResizeMethod.
+_NUMBERED_METHODS = ("nearest", "linear", "lanczos3", "lanczos5", "cubic", "cubic-pytorch", "area")
 METHOD = one_of(
     "nearest",
     *_KERNELS,
@@ -26,12 +28,14 @@ METHOD = one_of(
     aliases={
         "bilinear": "linear", "trilinear": "linear", "triangle": "linear", "bicubic": "cubic", "tricubic": "cubic",
         "bicubic-pytorch": "cubic-pytorch",
-        **dict(enumerate(("nearest", "linear", "lanczos3", "lanczos5", "cubic", "cubic-pytorch", "area"))),
+        **dict(enumerate(_NUMBERED_METHODS)),
     },
 )  # fmt: skip
 
 
 class ImageResize(Descriptor):
+    """The arguments of `jax.image.resize`."""
+
     framework = "jax"
 
     input: Shape
@@ -47,15 +51,18 @@ class ImageResize(Descriptor):
         return image_resize(self.input, sizes, self.method, self.antialias)
 
     def sizes(self) -> dict[int, int]:
-        """Of the axes that change. A varying batch is never one of them."""
+        """The output length of each axis that changes. A varying batch is never one of them."""
         shape = per_axis("shape", self.shape, self.input.rank)
-        kept = [size in (None, dim.size) for size, dim in zip(shape, self.input.dims, strict=True)]
-        if self.input.rank > 3 and self.input.dims[0].size is None:
-            kept[0] = True
-        return {index: size for index, size in enumerate(shape) if size and not kept[index]}
+        sizes = {}
+        for index, (size, dim) in enumerate(zip(shape, self.input.dims, strict=True)):
+            is_varying_batch = index == 0 and self.input.rank > 3 and dim.size is None
+            if size is not None and size != dim.size and not is_varying_batch:
+                sizes[index] = size
+        return sizes
 
 
 def image_resize(input: TensorSpec, sizes: Mapping[int, SizeRule], method: str, antialias: bool) -> Resize:
+    """`jax.image.resize`, with a size rule for each axis that changes."""
     if method == "nearest":
         # XLA turns the division by a constant into a multiplication, and folds the two constants.
         grid = Grid(Alignment.UNSHIFTED, Stepping.RECIPROCAL)
@@ -66,7 +73,7 @@ def image_resize(input: TensorSpec, sizes: Mapping[int, SizeRule], method: str, 
 
 
 def warp(input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], method: str, antialias: bool) -> Resize:
-    """scale_and_translate."""
+    """`jax.image.scale_and_translate`, with a size rule and a coordinate rule for each axis that it warps."""
     if method not in ("linear", "cubic", "lanczos3", "lanczos5"):
         raise HalfpixelError(
             f"scale_and_translate with method '{method}' has no exact form; use linear, cubic or Lanczos"
@@ -77,6 +84,7 @@ def warp(input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], m
 def _along(
     input: TensorSpec, rules: Mapping[int, tuple[SizeRule, Coordinates]], method: str, antialias: bool
 ) -> Resize:
+    """The resize of these axes with the method's sampler. Filtering an integer image gives float32."""
     sampler: Sampler
     if method == "nearest":
         sampler = Nearest()
@@ -87,4 +95,5 @@ def _along(
     else:
         sampler = Filter(_KERNELS[method], Edges.DROP, antialias)
     axes = tuple(Axis(index, size, coordinates, sampler) for index, (size, coordinates) in rules.items())
-    return Resize(input, axes, output_dtype=None if input.dtype.is_float or method == "nearest" else DType.F32)
+    keeps_dtype = input.dtype.is_float or method == "nearest"
+    return Resize(input, axes, output_dtype=None if keeps_dtype else DType.F32)

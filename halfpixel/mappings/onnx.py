@@ -40,13 +40,17 @@ ROUNDINGS = {
 LEGACY_ROUNDING = "legacy"
 _FITS = {"not_larger": Fit.INSIDE, "not_smaller": Fit.AROUND}
 # ONNX Runtime's kNearestModeEps, and the release that brought it.
-TIE_WIDTH, _TIE_WIDTH_RELEASE = 1e-6, (1, 27)
+TIE_WIDTH = 1e-6
+_TIE_WIDTH_RELEASE = (1, 27)
+# The opset that brought each of the later attributes and inputs.
 _FIRST_OPSETS = {
     "roi": 11, "sizes": 11, "coordinate_transformation_mode": 11, "nearest_mode": 11, "cubic_coeff_a": 11,
     "exclude_outside": 11, "extrapolation_value": 11, "antialias": 18, "axes": 18, "keep_aspect_ratio_policy": 18,
 }  # fmt: skip
 
+# The start and the end of a crop along one axis, as fractions of it.
 Region = tuple[float | Operand, float | Operand]
+_WHOLE_AXIS = (0.0, 1.0)
 
 
 class Departure(Enum):
@@ -88,22 +92,32 @@ class Settings:
         return attributes
 
     def __str__(self) -> str:
-        stated = {name: value for name, value in self.attributes().items() if value}
-        return ", ".join(value if isinstance(value, str) else f"{name}={value:g}" for name, value in stated.items())
+        words = []
+        for name, value in self.attributes().items():
+            if value:
+                words.append(value if isinstance(value, str) else f"{name}={value:g}")
+        return ", ".join(words)
 
     def grid(self, stepping: Stepping, precision: DType = DType.F32) -> Grid:
+        """The coordinate mode as a grid, in the arithmetic of whichever runtime reads it."""
         name = self.coordinate_transformation_mode
-        lone_pixel_first, centred = name == "pytorch_half_pixel", name == "half_pixel_symmetric"
-        return Grid(ALIGNMENTS[name], stepping, precision, lone_pixel_first, centred=centred)
+        return Grid(
+            ALIGNMENTS[name],
+            stepping,
+            precision,
+            lone_pixel_first=name == "pytorch_half_pixel",
+            centred=name == "half_pixel_symmetric",
+        )
 
     def sampler(self) -> Sampler:
+        """The mode as a sampler, without any runtime's own handling of ties."""
         if self.mode == "nearest":
             return Nearest(ROUNDINGS.get(self.nearest_mode, Rounding.CEIL_WHEN_SHRINKING))
         kernel = kernels.TRIANGLE if self.mode == "linear" else kernels.cubic(self.cubic_coeff_a)
         return Filter(kernel, Edges.DROP if self.exclude_outside else Edges.REPEAT, self.antialias)
 
-    def axis(self, index: int, size: SizeRule, region: Region = (0.0, 1.0)) -> Axis:
-        """The installed ONNX Runtime's reading."""
+    def axis(self, index: int, size: SizeRule, region: Region = _WHOLE_AXIS) -> Axis:
+        """One axis as the installed ONNX Runtime computes it. `region` matters only to tf_crop_and_resize."""
         coordinates: Coordinates = self.grid(Stepping.DIVIDED)
         if self.coordinate_transformation_mode == "tf_crop_and_resize":
             coordinates = Crop(start=region[0], end=region[1])
@@ -116,7 +130,7 @@ class Settings:
 
 
 class Attributes(Descriptor):
-    """A node's attributes. Its inputs are in `ResizeNode`, or in a graph."""
+    """The attributes of a Resize or Upsample node. Its inputs are in `ResizeNode`, or in a graph."""
 
     framework = "onnx"
 
@@ -135,45 +149,56 @@ class Attributes(Descriptor):
 
     @property
     def version(self) -> int:
-        return self.opset or (9 if self.op_type == "Upsample" else 19)
+        """The stated opset, or else Upsample's last, or for Resize one that has every attribute."""
+        if self.opset:
+            return self.opset
+        return 9 if self.op_type == "Upsample" else 19
 
     def settings(self) -> Settings:
+        """How the node samples. Before opset 11 the coordinates and the rounding were not a choice."""
         if self.version < 11:
             return Settings(self.mode, "asymmetric", LEGACY_ROUNDING)
+        filters = self.mode != "nearest"
         return Settings(
             self.mode,
             self.coordinate_transformation_mode,
             self.nearest_mode,
-            float(np.float32(self.cubic_coeff_a)),
-            self.exclude_outside and self.mode != "nearest",
-            self.antialias and self.mode != "nearest",
+            cubic_coeff_a=float(np.float32(self.cubic_coeff_a)),
+            exclude_outside=self.exclude_outside and filters,
+            antialias=self.antialias and filters,
         )
 
     def listed_axes(self) -> list[int]:
+        """The axes that the scales, sizes and roi speak of, counted from the front."""
         rank = self.input.rank
-        axes = [axis % rank for axis in self.axes if -rank <= axis < rank] if self.axes else list(range(rank))
-        if self.axes and len(set(axes)) != len(self.axes):
+        if not self.axes:
+            return list(range(rank))
+        axes = [axis % rank for axis in self.axes if -rank <= axis < rank]
+        if len(set(axes)) != len(self.axes):
             raise HalfpixelError(f"axes {list(self.axes)} must be distinct axes of an input of rank {rank}")
         return axes
 
     def size_rules(
         self, scales: Sequence[float | Operand] | None, sizes: Sequence[int | Operand] | None
     ) -> dict[int, SizeRule]:
+        """The size rule of each listed axis, from the node's `scales` or its `sizes`."""
         require_one(scales=scales, sizes=sizes)
         axes = self.listed_axes()
         if scales is not None:
             if self.op_type == "Upsample" and any(isinstance(scale, float) and scale < 1 for scale in scales):
                 raise HalfpixelError("Upsample only enlarges, and a scale is below 1; export with opset 11 or later")
-            factors = [
-                s if isinstance(s, Operand) else float(np.float32(s)) for s in per_axis("scales", scales, len(axes))
-            ]
-            return {axis: ByScale(factor, DType.F32) for axis, factor in zip(axes, factors, strict=True)}
+            rules: dict[int, SizeRule] = {}
+            for axis, scale in zip(axes, per_axis("scales", scales, len(axes)), strict=True):
+                factor = scale if isinstance(scale, Operand) else float(np.float32(scale))
+                rules[axis] = ByScale(factor, DType.F32)
+            return rules
         box = tuple(zip(axes, per_axis("sizes", sizes or (), len(axes)), strict=True))
         if self.keep_aspect_ratio_policy == "stretch":
             return {axis: ToSize(size) for axis, size in box}
         return dict.fromkeys(axes, KeepAspect(box, _FITS[self.keep_aspect_ratio_policy], FitRounding.ONNX))
 
     def regions(self, roi: Sequence[float | Operand] | None) -> dict[int, Region]:
+        """The crop of each listed axis, if the node crops. `roi` holds all the starts, and then all the ends."""
         if self.settings().coordinate_transformation_mode != "tf_crop_and_resize" or not roi:
             return {}
         axes = self.listed_axes()
@@ -181,12 +206,13 @@ class Attributes(Descriptor):
         return {axis: (roi[i], roi[i + len(axes)]) for i, axis in enumerate(axes)}
 
     def along(self, sizes: Mapping[int, SizeRule], regions: Mapping[int, Region]) -> Resize:
+        """The resize with these size rules and crops, innermost axis first, less the axes that stay as they are."""
         settings = self.settings()
-        axes = [
-            settings.axis(index, size, regions.get(index, (0.0, 1.0)))
-            for index, size in sorted(sizes.items(), reverse=True)
-            if not _is_unchanged(self.input, index, size) or regions.get(index, (0, 1)) != (0, 1)
-        ]
+        axes = []
+        for index, size in sorted(sizes.items(), reverse=True):
+            region = regions.get(index, _WHOLE_AXIS)
+            if region != _WHOLE_AXIS or not _is_unchanged(self.input, index, size):
+                axes.append(settings.axis(index, size, region))
         # ONNX Runtime truncates an interpolated integer, except in its antialias kernels.
         resize = Resize(self.input, tuple(axes), self.extrapolation_value, Floating(truncates=not settings.antialias))
         return replace(resize, notes=tuple(map(str, self.departures(resize))))
@@ -199,7 +225,8 @@ class Attributes(Descriptor):
         found = []
         extents = [resize.known_extent(axis) for axis in resize.axes]
         unchanged = [extent is not None and extent.n == extent.o for extent in extents]
-        if resize.axes and (any(unchanged) if self.antialias else all(unchanged)):
+        is_skipped = any(unchanged) if self.antialias else all(unchanged)
+        if resize.axes and is_skipped:
             found.append(Departure.SKIPS_UNCHANGED_SIZE)
         if self.keep_aspect_ratio_policy != "stretch" and any(axis < 0 for axis in self.axes or ()):
             found.append(Departure.IGNORES_NEGATIVE_AXES)
@@ -210,6 +237,8 @@ class Attributes(Descriptor):
 
 
 class ResizeNode(Attributes):
+    """A whole Resize or Upsample node: its attributes, and its other inputs as constants."""
+
     roi: Numbers | None = None
     scales: Scales | None = None
     sizes: Sizes | None = None
@@ -230,16 +259,21 @@ class ResizeNode(Attributes):
 
 
 def has_runtime_kernel(resize: Resize, settings: Settings) -> bool:
-    """Whether ONNX Runtime takes this layout at all: its ScalesValidation."""
-    rank, indices = resize.input.rank, {axis.index for axis in resize.axes}
-    if settings.mode == "nearest" or rank == 2 or (rank == 4 and indices <= {2, 3}):
+    """Whether ONNX Runtime has a kernel for this mode on these axes, as its ScalesValidation decides."""
+    rank = resize.input.rank
+    indices = {axis.index for axis in resize.axes}
+    is_nchw = rank == 4 and indices <= {2, 3}
+    is_nhwc = rank == 4 and indices <= {1, 2}
+    is_ncdhw = rank == 5 and indices <= {2, 3, 4}
+    if settings.mode == "nearest" or rank == 2 or is_nchw:
         return True
     if settings.mode == "linear":
-        return rank == 3 or (rank == 4 and indices <= {1, 2}) or (rank == 5 and indices <= {2, 3, 4})
-    return rank == 4 and indices <= {1, 2} and settings.antialias
+        return rank == 3 or is_nhwc or is_ncdhw
+    return is_nhwc and settings.antialias
 
 
 def _is_unchanged(input: TensorSpec, index: int, size: SizeRule) -> bool:
+    """Whether the rule is a scale of one, or the axis's own fixed length."""
     if isinstance(size, ByScale):
         return size.factor == 1
     return isinstance(size, ToSize) and size.size == input.dims[index].size

@@ -10,11 +10,15 @@ _NEWEST = (1 << 30, 0)
 
 
 def release(version: str) -> Release:
-    """Major and minor."""
-    return (*map(int, re.findall(r"\d+", version)), 0)[:2]
+    """The major and minor numbers of a version. A missing minor number is zero."""
+    numbers = [int(digits) for digits in re.findall(r"\d+", version)]
+    return (*numbers, 0)[:2]
 
 
 @cache
 def installed(*packages: str) -> Release:
-    """Of the first of these packages that is there. This doesn't import it."""
-    return next((release(found.version) for name in packages for found in metadata.distributions(name=name)), _NEWEST)
+    """The release of the first of these packages that is installed, or else the newest. This doesn't import it."""
+    for name in packages:
+        for distribution in metadata.distributions(name=name):
+            return release(distribution.version)
+    return _NEWEST

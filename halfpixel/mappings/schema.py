@@ -13,8 +13,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.limits import MAX_DIMENSION
-from halfpixel.resize.description import Resize
-from halfpixel.resize.sizes import SizeRule
+from halfpixel.resize.arrays import Array
+from halfpixel.resize.description import Condition, Resize
+from halfpixel.resize.sizes import Extent, SizeRule
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import DType, TensorSpec
 
@@ -22,13 +23,15 @@ T = TypeVar("T")
 FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
 
 
-def _not_a_flag(value: Any) -> Any:
+def _not_a_flag(value: object) -> object:
+    """Refuse a boolean, which pydantic would take for 0 or 1."""
     if isinstance(value, bool):
         raise ValueError("a number is needed, not true or false")
     return value
 
 
-def _as_sequence(value: Any) -> Any:
+def _as_sequence(value: object) -> object:
+    """Wrap a lone value in a list."""
     return [value] if isinstance(value, Real | str) else value
 
 
@@ -44,25 +47,34 @@ Numbers = Annotated[tuple[Number, ...], BeforeValidator(_as_sequence)]
 
 def spelling(text: str) -> str:
     """A name without what people vary: letter case, separators, and a prefix such as `cv2.` or `nvinfer1::`."""
-    return re.sub(r"[\s_-]", "", re.split(r"\.|::", text)[-1]).casefold()
+    unprefixed = re.split(r"\.|::", text)[-1]
+    return re.sub(r"[\s_-]", "", unprefixed).casefold()
 
 
 def one_of(*names: str, aliases: Mapping[str | int, str] | None = None) -> BeforeValidator:
-    """Takes any spelling of the names or their aliases, or a live enum member, and gives the name."""
-    known: dict[str | int, str] = {spelling(name): name for name in names}
-    known |= {spelling(alias) if isinstance(alias, str) else alias: name for alias, name in (aliases or {}).items()}
+    """A validator that takes any spelling of the names or their aliases, or a live enum member, and gives the name."""
+    known: dict[object, str] = {spelling(name): name for name in names}
+    for alias, name in (aliases or {}).items():
+        known[spelling(alias) if isinstance(alias, str) else alias] = name
 
-    def validate(value: Any) -> str:
+    def validate(value: object) -> str:
         value = getattr(value, "name", value)
-        if isinstance(value, str):
-            key: Any = int(value) if re.fullmatch(r"\s*[0-9]{1,9}\s*", value) else spelling(value)
-        else:
-            key = value if isinstance(value, Integral | float) and not isinstance(value, bool) else None
+        key = _choice_key(value)
         if key not in known:
             raise ValueError(f"unknown value {value!r:.80}; {suggest(value, filter(None, names))}")
         return known[key]
 
     return BeforeValidator(validate)
+
+
+def _choice_key(value: object) -> object:
+    """What `one_of` looks a value up by: its spelling or its number, or None if it is neither a name nor a number."""
+    if isinstance(value, str):
+        is_number = re.fullmatch(r"\s*[0-9]{1,9}\s*", value)
+        return int(value) if is_number else spelling(value)
+    if isinstance(value, Integral | float) and not isinstance(value, bool):
+        return value
+    return None
 
 
 class Descriptor(BaseModel):
@@ -72,34 +84,41 @@ class Descriptor(BaseModel):
     framework: ClassVar[str]
 
     @abstractmethod
-    def resize(self) -> Resize: ...
+    def resize(self) -> Resize:
+        """What the call computes. Arguments that conflict, or that have no exact form, raise `HalfpixelError`."""
 
     def with_input(self, spec: TensorSpec) -> Descriptor:
+        """The same call on another input."""
         return self.model_copy(update={"input": spec})
 
     def arguments(self) -> dict[str, Any]:
-        """What was given, less the input."""
+        """The arguments that were given, less the input, as JSON values."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"input"})
 
     def to_dict(self) -> dict[str, Any]:
+        """The descriptor as JSON values, which `parse_descriptor` reads back."""
         return {"framework": self.framework, **self.model_dump(mode="json", exclude_unset=True, exclude_none=True)}
 
     def __str__(self) -> str:
-        return f"{self.framework}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
+        arguments = ", ".join(f"{name}={value}" for name, value in self.arguments().items())
+        return f"{self.framework}({arguments})"
 
 
 class ImageDescriptor(Descriptor):
     """A call on a height and a width, whose size can be given by other rules than its own arguments."""
 
     @abstractmethod
-    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize: ...
+    def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
+        """What the call computes with these rules in place of its own size, outermost axis first."""
 
     @classmethod
     def size_arguments(cls, height: int, width: int) -> dict[str, Any]:
+        """The arguments that ask this framework for an output of this size."""
         return {"size": (height, width)}
 
 
 def per_axis(name: str, values: Sequence[T], count: int, *, repeats: bool = False) -> tuple[T, ...]:
+    """The values of the argument `name`, which must number `count`. With `repeats`, a single one stands for all."""
     if repeats and len(values) == 1:
         return tuple(values) * count
     if len(values) != count:
@@ -108,6 +127,7 @@ def per_axis(name: str, values: Sequence[T], count: int, *, repeats: bool = Fals
 
 
 def require_input(spec: TensorSpec, user: str, ranks: Sequence[int], dtypes: Sequence[DType] = tuple(DType)) -> None:
+    """Refuse an input of another rank or type. `user` names what takes the input, for the error."""
     if spec.rank not in ranks:
         raise HalfpixelError(
             f"{user} takes an input of rank {' or '.join(map(str, ranks))}, and {spec} has {spec.rank}"
@@ -116,18 +136,19 @@ def require_input(spec: TensorSpec, user: str, ranks: Sequence[int], dtypes: Seq
         raise HalfpixelError(f"{user} takes {', '.join(map(str, dtypes))}, not {spec.dtype}")
 
 
-def require_one(**arguments: Any) -> None:
+def require_one(**arguments: object) -> None:
+    """Refuse two alternative arguments unless exactly one is given."""
     given = [name for name, value in arguments.items() if value is not None]
     if len(given) != 1:
         problem = "conflict: give only one" if given else "are both missing: give one"
         raise HalfpixelError(f"{' and '.join(arguments)} {problem}")
 
 
-def everywhere(holds: Callable[[Any], Any]) -> Callable[[Sequence[Any]], Any]:
+def everywhere(holds: Callable[[Extent], Array]) -> Condition:
     """The condition that something holds for each axis's extent."""
 
-    def condition(extents: Sequence[Any]) -> Any:
-        result: Any = np.True_
+    def condition(extents: Sequence[Extent]) -> Array:
+        result: Array = np.True_
         for extent in extents:
             result = result & holds(extent)
         return result

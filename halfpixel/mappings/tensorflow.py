@@ -26,13 +26,18 @@ KERNELS = {
 }
 # tf.image.resize hands ScaleAndTranslate the scale o/n, which the kernel inverts.
 RESIZE_GRID = Grid(Alignment.HALF_PIXEL, Stepping.INVERTED)
+# The methods that have a kernel of their own, in the order of compat.v1's ResizeMethod.
 _LEGACY_METHODS = ("bilinear", "nearest", "bicubic", "area")
 _NEAREST = {"nearest_neighbor": "nearest"}
+# The methods whose kernel type in ScaleAndTranslate has another name.
+_KERNEL_TYPES = {"bilinear": "triangle", "bicubic": "keyscubic"}
 # kTableSize in resize_bicubic_op.cc.
 _BICUBIC_PHASES = 1024
 
 
 class _Image(ImageDescriptor):
+    """What both versions of the call share: an HWC or NHWC image, and its size."""
+
     input: Shape
     size: Sizes
     preserve_aspect_ratio: bool = False
@@ -42,11 +47,14 @@ class _Image(ImageDescriptor):
         sizes = per_axis("size", self.size, 2)
         if not self.preserve_aspect_ratio:
             return self.resize_to([ToSize(size) for size in sizes])
-        box = tuple(enumerate(sizes, self.input.rank - 3))
+        height_axis = self.input.rank - 3
+        box = tuple(enumerate(sizes, start=height_axis))
         return self.resize_to([KeepAspect(box, Fit.INSIDE, FitRounding.TENSORFLOW)] * 2)
 
 
 class ImageResize(_Image):
+    """The arguments of `tf.image.resize`."""
+
     framework = "tensorflow"
 
     method: Annotated[
@@ -55,13 +63,17 @@ class ImageResize(_Image):
     antialias: bool = False
 
     def resize_to(self, sizes: Sequence[SizeRule]) -> Resize:
-        kernel = {"bilinear": "triangle", "bicubic": "keyscubic"}.get(self.method, self.method)
+        kernel = _KERNEL_TYPES.get(self.method, self.method)
         if kernel in KERNELS and (self.antialias or self.method not in _LEGACY_METHODS):
             return scale_and_translate(self.input, sizes, [RESIZE_GRID] * 2, kernel, self.antialias)
-        return resize_kernel(self.input, sizes, self.method, False, self.method != "area")
+        return resize_kernel(
+            self.input, sizes, self.method, align_corners=False, half_pixel_centers=self.method != "area"
+        )
 
 
 class LegacyResize(_Image):
+    """The arguments of `tf.compat.v1.image.resize_bilinear` and its siblings."""
+
     framework = "tensorflow-v1"
 
     method: Annotated[str, one_of(*_LEGACY_METHODS, aliases={**_NEAREST, **dict(enumerate(_LEGACY_METHODS))})] = (
@@ -79,7 +91,7 @@ class LegacyResize(_Image):
 def resize_kernel(
     input: TensorSpec, sizes: Sequence[SizeRule], method: str, align_corners: bool, half_pixel_centers: bool
 ) -> Resize:
-    """ResizeBilinear, ResizeNearestNeighbor, ResizeBicubic and ResizeArea."""
+    """The operator ResizeBilinear, ResizeNearestNeighbor, ResizeBicubic or ResizeArea, as `method` says."""
     alignment = Alignment.CORNERS if align_corners else Alignment.ASYMMETRIC
     if half_pixel_centers:
         alignment = Alignment.UNSHIFTED if method == "nearest" else Alignment.HALF_PIXEL
@@ -95,18 +107,22 @@ def resize_kernel(
     else:
         sampler = Filter(kernels.cubic(-0.75), phases=_BICUBIC_PHASES)
     # CalculateResizeScale aligns corners only where there are two of them, which an area can tell.
-    grids = [Grid(Alignment.ASYMMETRIC if align_corners and size == ToSize(1) else alignment) for size in sizes]
+    grids = []
+    for size in sizes:
+        has_one_corner = align_corners and size == ToSize(1)
+        grids.append(Grid(Alignment.ASYMMETRIC if has_one_corner else alignment))
     return _along(input, sizes, grids, sampler)
 
 
 def scale_and_translate(
     input: TensorSpec, sizes: Sequence[SizeRule], coordinates: Sequence[Coordinates], kernel: str, antialias: bool
 ) -> Resize:
+    """The operator ScaleAndTranslate. `kernel` is its kernel type, a key of `KERNELS`."""
     return _along(input, sizes, coordinates, Filter(KERNELS[kernel], Edges.DROP, antialias))
 
 
 def crop_and_resize(input: TensorSpec, sizes: Sequence[SizeRule], method: str, fill: float) -> Resize:
-    """For one box that covers the image. Each real box puts its own edges in."""
+    """The operator CropAndResize, for one box that covers the image. Each real box puts its own edges in."""
     sampler = Filter(kernels.TRIANGLE) if method == "bilinear" else Nearest(Rounding.HALF_UP)
     resize = _along(input, sizes, [Crop(stepping=Stepping.RATIO)] * 2, sampler)
     return replace(resize, fill=fill, output_dtype=DType.F32)
@@ -115,7 +131,8 @@ def crop_and_resize(input: TensorSpec, sizes: Sequence[SizeRule], method: str, f
 def _along(
     input: TensorSpec, sizes: Sequence[SizeRule], coordinates: Sequence[Coordinates], sampler: Sampler
 ) -> Resize:
-    """Every kernel but nearest gives float32, whatever it is given."""
-    rules = enumerate(zip(sizes, coordinates, strict=True), input.rank - 3)
-    axes = tuple(Axis(index, size, where, sampler) for index, (size, where) in rules)
+    """The resize of the height and the width. Every kernel but nearest gives float32, whatever it is given."""
+    height_axis = input.rank - 3
+    rules = enumerate(zip(sizes, coordinates, strict=True), start=height_axis)
+    axes = tuple(Axis(index, size, coordinate_rule, sampler) for index, (size, coordinate_rule) in rules)
     return Resize(input, axes, output_dtype=None if isinstance(sampler, Nearest) else DType.F32)

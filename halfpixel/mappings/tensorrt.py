@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.limits import MAX_RANK
 from halfpixel.mappings.onnx import Settings
 from halfpixel.mappings.schema import (
     Descriptor,
@@ -31,6 +32,7 @@ from halfpixel.shapes.specs import DType
 _MODES = {"NEAREST": "nearest", "LINEAR": "linear", "CUBIC": "cubic"}
 _TRANSFORMATIONS = {"ALIGN_CORNERS": "align_corners", "ASYMMETRIC": "asymmetric", "HALF_PIXEL": "half_pixel"}
 _ROUNDINGS = {"HALF_UP": "round_prefer_ceil", "HALF_DOWN": "round_prefer_floor", "FLOOR": "floor", "CEIL": "ceil"}
+_ROUNDING_NAMES = {word: name for name, word in _ROUNDINGS.items()}
 
 # The enum that each of the layer's attributes takes.
 ENUMS = {
@@ -46,10 +48,17 @@ INNERMOST_AXES = {"nearest": 3, "linear": 3, "cubic": 2}
 
 
 def _enum(*names: str) -> BeforeValidator:
-    return one_of(*names, aliases={**dict(enumerate(names)), **{f"k{name}": name for name in names}})
+    """A validator for one of TensorRT's enums, by Python's name, by C++'s `kNAME`, or by value."""
+    aliases: dict[str | int, str] = {}
+    for value, name in enumerate(names):
+        aliases[value] = name
+        aliases[f"k{name}"] = name
+    return one_of(*names, aliases=aliases)
 
 
 class ResizeLayer(Descriptor):
+    """The attributes of an `IResizeLayer`."""
+
     framework = "tensorrt"
 
     input: Shape
@@ -63,26 +72,36 @@ class ResizeLayer(Descriptor):
     exclude_outside: bool = False
 
     def resize(self) -> Resize:
-        require_input(self.input, "IResizeLayer", range(1, 9), (DType.F16, DType.BF16, DType.F32))
+        require_input(self.input, "IResizeLayer", range(1, MAX_RANK + 1), (DType.F16, DType.BF16, DType.F32))
         require_one(shape=self.shape, scales=self.scales)
-        settings, rank = read_layer(dict(self)), self.input.rank
+        settings = read_layer(dict(self))
         most = INNERMOST_AXES[settings.mode]
-        sizes: dict[int, SizeRule]
-        if self.shape is not None:
-            # A fixed shape leaves a varying batch as it is.
-            given = enumerate(per_axis("shape", self.shape, rank))
-            outer = rank - most
-            varies = [index < outer and dim.size is None for index, dim in enumerate(self.input.dims)]
-            sizes = {i: ToSize(size) for i, size in given if size != self.input.dims[i].size and not varies[i]}
-        else:
-            scales = enumerate(map(np.float32, per_axis("scales", self.scales or (), rank)))
-            sizes = {i: ByScale(float(scale), DType.F32, keeps_scale=False) for i, scale in scales if scale != 1}
-        if sizes and min(sizes) < rank - most:
+        first_resizable = self.input.rank - most
+        sizes = self._size_rules(first_resizable)
+        if sizes and min(sizes) < first_resizable:
             raise HalfpixelError(f"{self.resize_mode} resizes only the innermost {most} axes, not axis {min(sizes)}")
         resize = Resize(self.input, tuple(exact_axis(settings, index, size) for index, size in sizes.items()))
         return Resize(self.input, resize.axes, notes=self._notes(resize))
 
+    def _size_rules(self, first_resizable: int) -> dict[int, SizeRule]:
+        """The size rule of each axis that changes, from `shape` or from `scales`."""
+        rules: dict[int, SizeRule] = {}
+        if self.shape is not None:
+            for index, size in enumerate(per_axis("shape", self.shape, self.input.rank)):
+                length = self.input.dims[index].size
+                # A fixed shape leaves a varying batch as it is.
+                is_varying_batch = index < first_resizable and length is None
+                if size != length and not is_varying_batch:
+                    rules[index] = ToSize(size)
+        else:
+            for index, scale in enumerate(per_axis("scales", self.scales or (), self.input.rank)):
+                factor = float(np.float32(scale))
+                if factor != 1:
+                    rules[index] = ByScale(factor, DType.F32, keeps_scale=False)
+        return rules
+
     def _notes(self, resize: Resize) -> tuple[str, ...]:
+        """A note where a given scale is not `o / n`, since the two readings of the layer then differ."""
         for axis in resize.axes:
             extents = resize.all_extents(axis)
             if self.scales and extents is not None and np.any(extents.n * self.scales[axis.index] != extents.o):
@@ -93,28 +112,32 @@ class ResizeLayer(Descriptor):
 
 
 def exact_axis(settings: Settings, index: int, size: SizeRule) -> Axis:
+    """One axis by TensorRT's documented formulas, with ties decided as exact arithmetic decides them."""
     return Axis(index, size, settings.grid(Stepping.PRODUCT_FIRST, DType.F64), settings.sampler())
 
 
 def read_layer(layer: Mapping[str, Any]) -> Settings:
-    """A layer's attributes, with enums by name, in ONNX's words."""
+    """Translate a layer's attributes, with enums by name, into ONNX's words."""
     coordinates = _TRANSFORMATIONS[layer["coordinate_transformation"]]
     if coordinates == "half_pixel" and layer["selector_for_single_pixel"] == "UPPER":
         coordinates = "pytorch_half_pixel"
-    mode, rounding = _MODES[layer["resize_mode"]], _ROUNDINGS[layer["nearest_rounding"]]
-    cubic_a, excludes = float(np.float32(layer["cubic_coeff"])), bool(layer["exclude_outside"]) and mode == "cubic"
-    return Settings(mode, coordinates, rounding, cubic_a, excludes)
+    mode = _MODES[layer["resize_mode"]]
+    return Settings(
+        mode,
+        coordinates,
+        nearest_mode=_ROUNDINGS[layer["nearest_rounding"]],
+        cubic_coeff_a=float(np.float32(layer["cubic_coeff"])),
+        exclude_outside=bool(layer["exclude_outside"]) and mode == "cubic",
+    )
 
 
 def planned_attributes(node: Mapping[str, Any], opset: int) -> dict[str, Any]:
-    """The layer's attributes for those of an ONNX node."""
+    """The attributes that a layer should have for an ONNX node with these attributes, at this opset."""
     if opset < 11:
-        return layer_attributes(
-            Settings(node.get("mode", "nearest").replace("bilinear", "linear"), "asymmetric", "floor")
-        )
-    return layer_attributes(
-        Settings(**{field.name: node[field.name] for field in fields(Settings) if field.name in node})
-    )
+        mode = node.get("mode", "nearest").replace("bilinear", "linear")
+        return layer_attributes(Settings(mode, "asymmetric", "floor"))
+    stated = {field.name: node[field.name] for field in fields(Settings) if field.name in node}
+    return layer_attributes(Settings(**stated))
 
 
 def layer_attributes(settings: Settings) -> dict[str, Any]:
@@ -126,9 +149,7 @@ def layer_attributes(settings: Settings) -> dict[str, Any]:
         "selector_for_single_pixel": "UPPER" if coordinates == "pytorch_half_pixel" else "FORMULA",
     }
     if settings.mode == "nearest":
-        attributes["nearest_rounding"] = next(
-            name for name, word in _ROUNDINGS.items() if word == settings.nearest_mode
-        )
+        attributes["nearest_rounding"] = _ROUNDING_NAMES[settings.nearest_mode]
     if settings.mode == "cubic":
         attributes |= {"cubic_coeff": settings.cubic_coeff_a, "exclude_outside": bool(settings.exclude_outside)}
     return attributes

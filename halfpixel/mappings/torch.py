@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
+import numpy as np
+
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.schema import (
     FLOATS,
@@ -25,6 +27,7 @@ from halfpixel.resize.sampling import Bins, Edges, Filter, Nearest, Sampler
 from halfpixel.resize.sizes import ByScale, Extent, SizeRule, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec
 
+# The ranks of input that each mode takes.
 _RANKS = {
     "nearest": (3, 4, 5), "nearest-exact": (3, 4, 5), "area": (3, 4, 5),
     "linear": (3,), "bilinear": (4,), "bicubic": (4,), "lanczos": (4,), "trilinear": (5,),
@@ -32,9 +35,15 @@ _RANKS = {
 _ANTIALIAS_KERNELS = {"bilinear": kernels.TRIANGLE, "bicubic": kernels.cubic(-0.5), "lanczos": kernels.lanczos(3)}
 # _use_vectorized_kernel_cond_2d sends outputs up to this height plus width to the channels-last kernel.
 _SMALL_OUTPUT = 128
+# A channels-last input with at least this many channels goes to that kernel at any size.
+_MANY_CHANNELS = 4
+# nearest_idx ignores a given scale where the output is this many times as long as the input.
+_SHORTCUT_MULTIPLES = (1, 2)
 
 
 class Interpolate(ImageDescriptor):
+    """The arguments of `interpolate`, and the input's memory format, on which the choice of kernel depends."""
+
     framework = "torch"
 
     input: Shape
@@ -67,8 +76,10 @@ class Interpolate(ImageDescriptor):
         return upsample(self.input, sizes, self.mode, bool(self.align_corners), self.antialias, channels_last)
 
     def _validate(self) -> None:
+        """Refuse an input or a combination of arguments that the mode doesn't take."""
         takes_uint8 = self.mode not in ("area", "linear", "trilinear")
-        require_input(self.input, f"mode '{self.mode}'", _RANKS[self.mode], FLOATS + (DType.U8,) * takes_uint8)
+        dtypes = (*FLOATS, DType.U8) if takes_uint8 else FLOATS
+        require_input(self.input, f"mode '{self.mode}'", _RANKS[self.mode], dtypes)
         if self.recompute_scale_factor and self.size:
             raise HalfpixelError("recompute_scale_factor conflicts with size; give scale_factor")
         if self.align_corners is not None and self.mode in ("nearest", "nearest-exact", "area"):
@@ -103,7 +114,9 @@ def upsample(
         sizes = [_without_scale(size) for size in sizes]
     # Every kernel but the plain bicubic one copies an axis whose size is unchanged.
     copies = mode != "bicubic" or antialias or is_uint8
-    grid = Grid(alignment, precision=DType.F64 if is_uint8 else precision, unscaled_at=(1,) * copies)
+    unscaled_at = (1,) if copies else ()
+    # The uint8 kernels work out their weights in doubles.
+    grid = Grid(alignment, precision=DType.F64 if is_uint8 else precision, unscaled_at=unscaled_at)
     if antialias:
         sampler = Filter(_ANTIALIAS_KERNELS[mode], Edges.DROP, antialias=True)
     else:
@@ -118,7 +131,7 @@ def upsample(
 
 
 def _along(input: TensorSpec, sizes: Sequence[SizeRule], grid: Grid, sampler: Sampler) -> Resize:
-    """The separable kernels go from the innermost axis outwards."""
+    """The same rules on the last axes, from the innermost outwards, as the separable kernels go."""
     axes = [Axis(index, size, grid, sampler) for index, size in enumerate(sizes, input.rank - len(sizes))]
     return Resize(input, tuple(reversed(axes)))
 
@@ -126,43 +139,60 @@ def _along(input: TensorSpec, sizes: Sequence[SizeRule], grid: Grid, sampler: Sa
 def _nearest(
     input: TensorSpec, sizes: Sequence[SizeRule], exact: bool, precision: DType, channels_last: bool
 ) -> Resize:
-    """PyTorch has two nearest kernels, which break ties differently, and picks by layout and output size."""
+    """Modes `nearest` and, with `exact`, `nearest-exact`.
+
+    PyTorch has two nearest kernels, which break ties differently, and picks by layout and output size.
+    """
     if exact:
         # Compilers fuse the generic kernel's `scale * (i + 0.5) - 0.5`; the other is nearest_exact_idx.
         stepping = Stepping.FUSED if precision is DType.F32 else Stepping.RATIO
-        generic = _along(
-            input, sizes, Grid(Alignment.HALF_PIXEL, stepping, precision), Nearest(nudge=0.5, in_float32=True)
-        )
-        vectorised = _along(input, sizes, Grid(Alignment.UNSHIFTED), Nearest())
+        generic_grid = Grid(Alignment.HALF_PIXEL, stepping, precision)
+        generic_sampler = Nearest(nudge=0.5, in_float32=True)
+        vectorised_grid = Grid(Alignment.UNSHIFTED)
     else:
-        generic = _along(input, sizes, Grid(Alignment.ASYMMETRIC, precision=precision), Nearest(in_float32=True))
-        vectorised = _along(input, sizes, Grid(Alignment.ASYMMETRIC, unscaled_at=(1, 2)), Nearest())
-    if channels_last and input.rank > 3 and input.dims[1].smallest > 3:
+        generic_grid = Grid(Alignment.ASYMMETRIC, precision=precision)
+        generic_sampler = Nearest(in_float32=True)
+        vectorised_grid = Grid(Alignment.ASYMMETRIC, unscaled_at=_SHORTCUT_MULTIPLES)
+    generic = _along(input, sizes, generic_grid, generic_sampler)
+    vectorised = _along(input, sizes, vectorised_grid, Nearest())
+
+    if channels_last and input.rank > 3 and input.dims[1].smallest >= _MANY_CHANNELS:
         return vectorised
-    if input.rank != 4 or not (exact or precision is DType.F64 or _has_shortcut(generic)):
+    if input.rank != 4:
+        return generic
+    kernels_may_differ = exact or precision is DType.F64 or _has_shortcut(generic)
+    if not kernels_may_differ:
         return generic
     return replace(generic, switches=(KernelSwitch(_is_small, vectorised),))
 
 
 def _is_small(extents: Sequence[Extent]) -> Array:
+    """Whether a 2-D output is small enough for the vectorised kernel, whatever the layout."""
     return extents[0].o + extents[1].o <= _SMALL_OUTPUT
 
 
 def _has_shortcut(resize: Resize) -> bool:
     """Whether nearest_idx would drop a scale because the size comes out unchanged or doubled."""
-    reaches = [
-        extents for extents in map(resize.all_extents, resize.axes) if extents is not None and extents.scale is not None
-    ]
-    return any(extents.scale != k and (extents.o == k * extents.n).any() for extents in reaches for k in (1, 2))
+    for axis in resize.axes:
+        extents = resize.all_extents(axis)
+        if extents is None or extents.scale is None:
+            continue
+        for multiple in _SHORTCUT_MULTIPLES:
+            if extents.scale != multiple and np.any(extents.o == multiple * extents.n):
+                return True
+    return False
 
 
 def _without_scale(size: SizeRule) -> SizeRule:
+    """The same output length, with no scale for the coordinates to follow: `align_corners` ignores it."""
     if isinstance(size, ByScale):
         return replace(size, keeps_scale=False)
     return replace(size, scale=None) if isinstance(size, ToSize) else size
 
 
 def _refuse_lone_column(resize: Resize) -> None:
+    """Refuse an antialiased resize that meets PyTorch's fault on an output one pixel wide, at any declared size."""
+
     def is_faulty(extents: Sequence[Extent]) -> Array:
         width, height = extents
         return (width.o == 1) & (height.o > 1) & (height.o != height.n)
