@@ -52,8 +52,11 @@ def assert_close(found, wanted, tolerance=2e-5, about=""):
     np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol=0, atol=tolerance, err_msg=str(about))
 
 
-def assert_matches_framework(descriptor, target="tensorrt", tolerance=2e-5, extra_shapes=0):
-    """The graph gives what the real framework gives: bit for bit on integers and for nearest."""
+def assert_matches_framework(descriptor, target="tensorrt", tolerance=2e-5, extra_shapes=0, levels=0):
+    """The graph gives what the real framework gives: within `tolerance` on filtered floats, and else bit for bit.
+
+    Pass `levels=1` only for integers of which "How exact uint8 is" in docs/preprocessing.md promises no more.
+    """
     result, call = halfpixel.to_onnx(descriptor, target=target), parse_descriptor(descriptor)
     assert oracle.is_runnable(call), descriptor
     onnx.checker.check_model(result.model, full_check=True)
@@ -64,10 +67,13 @@ def assert_matches_framework(descriptor, target="tensorrt", tolerance=2e-5, extr
     for values in declaration.samples() + anywhere:
         (x,) = declaration.seeded_inputs(values, seed=1).values()
         wanted = oracle.run(call, x)
-        is_exact = wanted.dtype.kind != "f" or call.resize().only_copies
-        assert_close(
-            run(loaded, x), wanted, result.resizes[0].levels_off if is_exact else tolerance, (descriptor, x.shape)
-        )
+        if wanted.dtype.kind != "f":
+            allowed = levels
+        elif call.resize().only_copies:
+            allowed = 0
+        else:
+            allowed = tolerance
+        assert_close(run(loaded, x), wanted, allowed, (descriptor, x.shape))
     return result
 
 

@@ -35,6 +35,17 @@ def opencv(rng):
     return case | {"interpolation": rng.choice([*EXACT_FLAGS, "INTER_CUBIC", "INTER_AREA"])}
 
 
+def opencv_levels(case, height, width):
+    """What the manual allows on inputs up to this size: one level for INTER_CUBIC and for a shrinking INTER_AREA."""
+    if not case["input"].startswith("u8"):
+        return 0
+    if case["interpolation"] == "INTER_AREA":
+        if "dsize" in case:
+            return int(case["dsize"][0] <= width and case["dsize"][1] <= height)
+        return int(case["fx"] <= 1 and case["fy"] <= 1)
+    return int(case["interpolation"] == "INTER_CUBIC")
+
+
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
 @pytest.mark.slow
 def test_pillow_matches_bit_for_bit(target):
@@ -46,8 +57,10 @@ def test_pillow_matches_bit_for_bit(target):
 @pytest.mark.slow
 def test_opencv_matches_bit_for_bit_where_its_builds_agree(target):
     for case in cases(opencv, 400):
-        levels = assert_matches_framework(case, target, tolerance=4e-5).resizes[0].levels_off
-        assert levels == 0 or case["interpolation"] not in EXACT_FLAGS, case
+        height, width = parse_descriptor(case).input.shape_at({})[:2]
+        levels = opencv_levels(case, height, width)
+        result = assert_matches_framework(case, target, tolerance=4e-5, levels=levels)
+        assert result.resizes[0].levels_off <= levels, case
 
 
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
@@ -68,7 +81,7 @@ def test_pillow_is_exact_over_a_range(resample, channels, target):
 @pytest.mark.parametrize("dtype", ["u8", "f32"])
 def test_opencv_over_a_range(dtype, flag, size):
     case = {"framework": "opencv", "input": shape(dtype, "8..90", "8..90", 3), "interpolation": flag, **size}
-    assert_matches_framework(case, tolerance=4e-5, extra_shapes=20)
+    assert_matches_framework(case, tolerance=4e-5, extra_shapes=20, levels=opencv_levels(case, 90, 90))
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -95,7 +108,7 @@ def test_wide_range_is_exact_through_integers():
 
 def test_range_too_wide_to_store_stays_within_one_level_and_says_so():
     case = {"framework": "pillow", "input": "u8[32..4096,16,3]", "size": [16, 224], "resample": "LANCZOS"}
-    assert "within one level" in assert_matches_framework(case, extra_shapes=5).resizes[0].notes[0]
+    assert "within one level" in assert_matches_framework(case, extra_shapes=5, levels=1).resizes[0].notes[0]
 
 
 def test_pillow_version_sets_the_order_of_the_passes():

@@ -88,7 +88,7 @@ def test_filtered_uint8_is_within_one_level_and_says_so():
             "mode": "linear",
             "antialias": antialias,
         }
-        assert "within one level" in assert_matches_framework(case).resizes[0].notes[0]
+        assert "within one level" in assert_matches_framework(case, levels=1).resizes[0].notes[0]
 
 
 def test_specification_holds_where_onnxruntime_skips_the_resize():
