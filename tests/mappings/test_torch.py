@@ -1,11 +1,16 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 
 import halfpixel
+from halfpixel.mappings.descriptors import parse_descriptor
+from halfpixel.sources.descriptor import oracle
 from tests.support import SCALES, assert_close, assert_matches_framework, cases, lengths, noise, operators, run, shape
 
 RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+# Well above what the rounding of a float32 coordinate gives to a neighbouring tap on these short axes.
+REAL_WEIGHT = 1e-4
 
 
 def interpolate(rng, dtype="f32"):
@@ -89,27 +94,63 @@ def test_everyday_call_is_one_resize(mode):
         ) == ["Resize"]
 
 
+def assert_keeps_poison_in_place(case, model, x, poison):
+    """Poison one pixel of `x`: it must reach each output that PyTorch weighs it into, and hardly any other.
+
+    Returns how many outputs it had to reach.
+    """
+    call = parse_descriptor(case)
+    pixel = (0, -1, *(n // 2 for n in x.shape[2:]))
+    poisoned = x.copy()
+    poisoned[pixel] = poison
+    found = run(model, poisoned)
+
+    impulse = np.zeros_like(x)
+    impulse[pixel] = 1
+    is_reached = np.abs(oracle.run(call, impulse)) > REAL_WEIGHT
+    # An infinity may become a NaN, as it does where it meets weights of both signs.
+    shows = np.isnan(found) if np.isnan(poison) else ~np.isfinite(found)
+    assert shows[is_reached].all(), f"the poison is swallowed: {case}"
+
+    # What a neighbouring tap would spoil: the poison, one pixel wider along each resized axis.
+    wider = x.copy()
+    wider[(0, -1, *(slice(max(n // 2 - 1, 0), n // 2 + 2) for n in x.shape[2:]))] = np.nan
+    is_out_of_reach = np.isfinite(oracle.run(call, wider))
+    assert np.isfinite(found[is_out_of_reach]).all(), f"the poison spreads: {case}"
+
+    if case["mode"] == "area":
+        np.testing.assert_array_equal(np.isinf(found), np.isinf(oracle.run(call, poisoned)))
+    return np.count_nonzero(is_reached)
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("varies", [False, True])
 def test_nan_and_infinity_stay_where_pytorch_keeps_them(poison, varies):
+    reached = []
     for case in cases(over_a_range if varies else interpolate, 60, seed=1):
         if case["input"].startswith("u8"):
             continue
         result = halfpixel.to_onnx(case)
         (x,) = result.declaration.seeded_inputs(result.declaration.largest(), 0).values()
-        x[(0, -1, *(n // 2 for n in x.shape[2:]))] = poison
-        arguments = {key: value for key, value in case.items() if key not in ("framework", "input", "memory_format")}
+        reached.append(assert_keeps_poison_in_place(case, result, x, poison))
+    # A shrinking resize may skip the pixel, but most cases must read it.
+    assert np.count_nonzero(reached) > len(reached) / 2
 
-        # What a neighbouring tap would spoil: the poison, one pixel wider along each resized axis.
-        wider = x.copy()
-        wider[(0, -1, *(slice(max(n // 2 - 1, 0), n // 2 + 2) for n in x.shape[2:]))] = np.nan
-        wanted, at_most = (
-            torch.nn.functional.interpolate(torch.from_numpy(a), **arguments).numpy() for a in (x, wider)
-        )
-        found = run(result, x)
-        assert not np.argwhere(np.isfinite(at_most) & ~np.isfinite(found)).tolist(), str(case)
-        if case["mode"] == "area":
-            np.testing.assert_array_equal(np.isinf(found), np.isinf(wanted))
+
+@pytest.mark.parametrize(("poison", "detector"), [(np.nan, "IsNaN"), (np.inf, "IsInf")])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "area"])
+def test_graph_that_swallows_the_poison_is_caught(mode, poison, detector):
+    case = {"framework": "torch", "input": "f32[1,2,9,11]", "size": [14, 17], "mode": mode}
+    model, x = halfpixel.to_onnx(case).model, noise(1, 2, 9, 11)
+    assert_keeps_poison_in_place(case, model, x, poison)
+
+    image = model.graph.input[0].name
+    model.graph.input[0].name = "raw"
+    model.graph.node.insert(0, onnx.helper.make_node(detector, ["raw"], ["is_poison"]))
+    model.graph.node.insert(1, onnx.helper.make_node("Where", ["is_poison", "zero", "raw"], [image]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((), np.float32), "zero"))
+    with pytest.raises(AssertionError, match="the poison is swallowed"):
+        assert_keeps_poison_in_place(case, model, x, poison)
 
 
 def test_one_pixel_wide_antialias_is_named_as_pytorchs_fault():
