@@ -9,35 +9,62 @@ from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.resize.tables import Table
 
-# The place of each byte of a weight, as a column.
-_PLACES = np.array([[1], [1 << 8], [1 << 16]], np.int32)
+# The place value of each byte of a weight, as a column.
+_BYTE_PLACES = np.array([[1], [1 << 8], [1 << 16]], np.int32)
+# What OpenCV's VResizeLinear shifts off each pixel of a row, and off each product.
+_BITS_OFF_ROWS = 4
+_BITS_OFF_PRODUCTS = 16
 
 
 def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
-    """`rows` is `[before, n, after]`. The result has the elements of `[before, o, after]`."""
+    """Apply the table to `rows`, which is `[before, n, after]`. The result has the elements of `[before, o, after]`."""
     if band.unrolled:
-        weights = cast(table.weights, rows.dtype)
-        first, *others = (_gather(rows, table.indices[:, k]) * weights[:, k : k + 1] for k in range(table.taps))
-        return sum(others, first)
-    if not band.bytewise:
-        return _in_chunks(rows, table.indices, _as_matrices(cast(table.weights, rows.dtype)), band.chunks, o)
-    weights = _as_matrices(table.weights)
-    digits = remainder(quotient(np.abs(weights), _PLACES), 256) * np.where(weights < 0, np.int32(-1), 1)
-    sums = _in_chunks(rows.astype(np.float32), table.indices, cast(digits, np.float32), band.chunks, o)
-    return rows.builder.along("ReduceSum", sums.astype(np.int32) * _PLACES, [2], keepdims=0)
+        return _unrolled_sums(rows, table)
+    if band.bytewise:
+        return _bytewise_sums(rows, table, band.chunks, o)
+    weights = _as_matrices(cast(table.weights, rows.dtype))
+    return _chunked_sums(rows, table.indices, weights, band.chunks, o)
 
 
 def lane_sums(rows: Tensor, table: Table) -> Array:
-    """OpenCV's vertical pass on uint8, which drops low bits before it adds. Nothing here is negative."""
-    products = quotient(_gather(quotient(rows, 16), table.indices) * table.weights[..., None], 65536)
+    """Apply the table as OpenCV's vertical pass on uint8 does, which drops low bits before it adds.
+
+    Nothing here is negative, so a quotient is the same as its shift.
+    """
+    taps = _gather(quotient(rows, 1 << _BITS_OFF_ROWS), table.indices)
+    products = quotient(taps * table.weights[..., None], 1 << _BITS_OFF_PRODUCTS)
     return rows.builder.along("ReduceSum", products, [2], keepdims=0)
 
 
-def _in_chunks(rows: Tensor, indices: Array, weights: Array, chunks: int, o: Array) -> Tensor:
+def _unrolled_sums(rows: Tensor, table: Table) -> Array:
+    """A Gather and a Mul for each tap of a constant table, added up."""
+    weights = cast(table.weights, rows.dtype)
+    terms = [_gather(rows, table.indices[:, k]) * weights[:, k : k + 1] for k in range(table.taps)]
+    return sum(terms[1:], start=terms[0])
+
+
+def _bytewise_sums(rows: Tensor, table: Table, chunks: int, o: Array) -> Tensor:
+    """Fixed-point sums by a float MatMul: one sum for each byte of the weights, put together in int32.
+
+    float32 would round the sums of whole weights, and holds those of single bytes exactly.
+    """
+    weights = _as_matrices(table.weights)
+    magnitudes = remainder(quotient(np.abs(weights), _BYTE_PLACES), 256)
+    signs = np.where(weights < 0, np.int32(-1), 1)
+    signed_bytes = magnitudes * signs
+    sums = _chunked_sums(rows.astype(np.float32), table.indices, cast(signed_bytes, np.float32), chunks, o)
+    return rows.builder.along("ReduceSum", sums.astype(np.int32) * _BYTE_PLACES, [2], keepdims=0)
+
+
+def _chunked_sums(rows: Tensor, indices: Array, weights: Array, chunks: int, o: Array) -> Tensor:
+    """Gather and sum the `o` outputs in so many parts of about equal length. `weights` has a matrix for each output."""
     if chunks == 1:
-        return _product(weights, _gather(rows, indices))
-    cuts = pairwise(np.linspace(0, o, chunks + 1, dtype=np.int64))
-    parts = [_product(_part(weights, *cut), _gather(rows, _part(indices, *cut))) for cut in cuts]
+        return _sum_taps(weights, _gather(rows, indices))
+    parts = []
+    for start, stop in pairwise(np.linspace(0, o, chunks + 1, dtype=np.int64)):
+        part_weights = _slice(weights, start, stop)
+        part_taps = _gather(rows, _slice(indices, start, stop))
+        parts.append(_sum_taps(part_weights, part_taps))
     return rows.builder.op("Concat", *parts, axis=1)
 
 
@@ -45,7 +72,8 @@ def _gather(rows: Tensor, indices: Array) -> Tensor:
     return rows.builder.op("Gather", rows, cast(indices, np.int32), axis=1)
 
 
-def _product(weights: Array, taps: Tensor) -> Tensor:
+def _sum_taps(weights: Array, taps: Tensor) -> Tensor:
+    """Multiply each output's matrix of weights with its gathered rows. `taps` is `[before, o, tap, after]`."""
     builder = taps.builder
     if taps.dtype.kind == "f":
         return builder.op("MatMul", weights, taps)
@@ -56,8 +84,13 @@ def _product(weights: Array, taps: Tensor) -> Tensor:
 
 def _as_matrices(weights: Array) -> Array:
     """Each output's weights as a matrix of one row."""
-    return weights[:, None, :] if is_known(weights) else weights.builder.along("Unsqueeze", weights, [1])
+    if is_known(weights):
+        return weights[:, None, :]
+    return weights.builder.along("Unsqueeze", weights, [1])
 
 
-def _part(array: Array, start: int, stop: int) -> Array:
-    return array[start:stop] if is_known(array) else array.builder.op("Gather", array, np.arange(start, stop))
+def _slice(array: Array, start: int, stop: int) -> Array:
+    """`array[start:stop]`, of a known or a deferred array."""
+    if is_known(array):
+        return array[start:stop]
+    return array.builder.op("Gather", array, np.arange(start, stop))

@@ -1,36 +1,68 @@
-"""TensorFlow's crop_and_resize: the usual tables, one for each box, applied in a single Gather."""
+"""TensorFlow's crop_and_resize: the usual tables, one for each box, applied in a single Gather.
+
+The gathered pixels are laid out as `[box, row, row's tap, column, column's tap, channel]`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from halfpixel.convert.emitting.image import lengths_of
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast
-from halfpixel.resize.description import Resize
+from halfpixel.resize.coordinates import Crop
+from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sizes import Lengths, Operand
+
+# The axes of the images, and of the result.
+_HEIGHT, _WIDTH, _CHANNELS = 1, 2, 3
+# The axes of the gathered pixels, after the box.
+_ROW, _ROW_TAP, _COLUMN, _COLUMN_TAP, _CHANNEL = 1, 2, 3, 4, 5
+# The columns of a box, (y1, x1, y2, x2), in which each axis starts and ends.
+_BOX_COLUMNS = {_HEIGHT: (0, 2), _WIDTH: (1, 3)}
 
 
 def crop_and_resize(resize: Resize, inputs: Sequence[Tensor], operands: Sequence[Array]) -> Array:
-    """`inputs` begin with the NHWC images, the boxes as (y1, x1, y2, x2), and the image of each box."""
-    images, boxes, owners = inputs[0].astype(np.float32), inputs[1].astype(np.float32), inputs[2].astype(np.int64)
-    builder, dims = images.builder, resize.input.dims
-    shape = [np.int64(dim.size) if dim.size else builder.length(images, axis) for axis, dim in enumerate(dims)]
-    edges = [builder.op("Gather", boxes, [column], axis=1) for column in range(4)]
-    lengths = Lengths(shape, dims, [*operands, *edges])
+    """Write the nodes that resize each box of a batch of images.
 
-    # Everything is laid out as [box, row, row's tap, column, column's tap, channel].
-    cells: Array = builder.along("Unsqueeze", owners, [1, 2, 3, 4])
+    `inputs` begin with the NHWC images, the boxes as (y1, x1, y2, x2), and the index of each box's image.
+    """
+    images = inputs[0].astype(np.float32)
+    boxes = inputs[1].astype(np.float32)
+    image_indices = inputs[2].astype(np.int64)
+    builder = images.builder
+    shape = lengths_of(images, resize.input.dims)
+    edges = [builder.op("Gather", boxes, [column], axis=1) for column in range(4)]
+    lengths = Lengths(shape, resize.input.dims, [*operands, *edges])
+
+    # Each tap's place among the pixels of all the images, built up as (image · height + row) · width + column.
+    places: Array = builder.along("Unsqueeze", image_indices, [_ROW, _ROW_TAP, _COLUMN, _COLUMN_TAP])
     weights: Array = np.float32(1)
     inside: Array = np.True_
-    for axis, missing in zip(resize.axes, ([3, 4], [1, 2]), strict=True):
-        start, end = (Operand(len(operands) + axis.index - 1 + side) for side in (0, 2))
-        boxed = replace(axis, coordinates=replace(axis.coordinates, start=start, end=end))  # type: ignore[type-var]
+    for axis in resize.axes:
+        boxed = _between_box_edges(axis, first_edge_slot=len(operands))
         table = boxed.table(boxed.extent(lengths))
-        cells = cells * shape[axis.index] + builder.along("Unsqueeze", table.indices, missing)
+        # One axis's table is broadcast along the other axis, among the gathered pixels and in the result.
+        if axis.index == _HEIGHT:
+            across_taps, across_result = [_COLUMN, _COLUMN_TAP], _WIDTH
+        else:
+            across_taps, across_result = [_ROW, _ROW_TAP], _HEIGHT
+        places = places * shape[axis.index] + builder.along("Unsqueeze", table.indices, across_taps)
         if not resize.only_copies:
-            weights = builder.along("Unsqueeze", table.weights, [*missing, 5]) * weights
-        inside = builder.along("Unsqueeze", table.inside, [3 - axis.index, 3]) & inside
-    pixels = builder.op("Reshape", images, builder.vector([-1, shape[3]]))
-    sums = builder.along("ReduceSum", builder.op("Gather", pixels, cast(cells, np.int32)) * weights, [2, 4], keepdims=0)
+            weights = builder.along("Unsqueeze", table.weights, [*across_taps, _CHANNEL]) * weights
+        inside = builder.along("Unsqueeze", table.inside, [across_result, _CHANNELS]) & inside
+
+    pixels = builder.op("Reshape", images, builder.vector([-1, shape[_CHANNELS]]))
+    taps = builder.op("Gather", pixels, cast(places, np.int32))
+    sums = builder.along("ReduceSum", taps * weights, [_ROW_TAP, _COLUMN_TAP], keepdims=0)
     return np.where(inside, sums, resize.fill)
+
+
+def _between_box_edges(axis: Axis, first_edge_slot: int) -> Axis:
+    """The axis with its start and end read from the boxes, whose four columns are the operands from this slot on."""
+    assert isinstance(axis.coordinates, Crop)
+    start_column, end_column = _BOX_COLUMNS[axis.index]
+    start = Operand(first_edge_slot + start_column)
+    end = Operand(first_edge_slot + end_column)
+    return replace(axis, coordinates=replace(axis.coordinates, start=start, end=end))

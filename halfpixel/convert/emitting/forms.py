@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from halfpixel.convert.emitting import bands
-from halfpixel.convert.emitting.image import Image
+from halfpixel.convert.emitting.image import Image, lengths_of
 from halfpixel.convert.emitting.native import native_resize
 from halfpixel.convert.emitting.tables import table_for
 from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
@@ -20,70 +19,93 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Extent, Lengths
 from halfpixel.shapes.specs import DType
 
+# Keyed by the indices of the resized axes, in the order of the resize's own.
 Extents = dict[int, Extent]
+
+# OpenCV's VResizeLinear has two bits left to round off, after those that it drops.
+_LANE_UNIT = np.int32(1 << 2)
+# An image with alpha is Pillow's, and so is laid out as HWC.
+_CHANNEL_AXIS = 2
 
 
 def emit(plan: Plan, x: Tensor, operands: Sequence[Array] = ()) -> Tensor:
-    builder, resize = x.builder, plan.resize
+    """Write the plan's nodes with `x`'s builder, and return the resized tensor.
+
+    `operands` are the numbers that the resize takes at run time, in the order of their slots.
+    """
+    resize = plan.resize
     # The rest reads `x` once it is wide, since TensorRT allows uint8 only at a network's ends.
     wide = x.astype(np.float32) if x.dtype == np.uint8 else x
-    dims = resize.input.dims
-    shape = [np.int64(dim.size) if dim.size else builder.length(wide, axis) for axis, dim in enumerate(dims)]
-    result: Tensor = _by_size(plan, Image(wide, tuple(shape)), Lengths(shape, dims, operands))
+    shape = lengths_of(wide, resize.input.dims)
+    result = _emit_switches(plan, Image(wide, shape), Lengths(shape, resize.input.dims, operands))
     return result.astype(resize.output.dtype.numpy)
 
 
-def _by_size(plan: Plan, image: Image, lengths: Lengths) -> Array:
+def _emit_switches(plan: Plan, image: Image, lengths: Lengths) -> Tensor:
+    """Write a chain of If nodes, one for each kernel switch, whose last branch holds the plan's own steps."""
     resize = plan.resize
     extents = {axis.index: resize.known_extent(axis) or axis.extent(lengths) for axis in resize.axes}
     if not plan.switches:
-        return _passes(plan, image, extents)
-    rest = replace(plan, resize=replace(resize, switches=resize.switches[1:]), switches=plan.switches[1:])
-    branches = [partial(_by_size, branch, image, lengths) for branch in (plan.switches[0], rest)]
-    dtype = image.tensor.dtype
+        return _emit_steps(plan, image, extents)
+
+    def branch(chosen: Plan) -> Tensor:
+        # Both branches of an If must give one type, and their plans may work in different ones.
+        return _emit_switches(chosen, image, lengths).astype(image.tensor.dtype)
+
     applies = resize.switches[0].applies(list(extents.values()))
-    return image.tensor.builder.choose(
-        applies, lambda: branches[0]().astype(dtype), lambda: branches[1]().astype(dtype)
-    )
+    switched = plan.switches[0]
+    remaining = replace(plan, resize=replace(resize, switches=resize.switches[1:]), switches=plan.switches[1:])
+    return image.tensor.builder.choose(applies, lambda: branch(switched), lambda: branch(remaining))
 
 
-def _passes(plan: Plan, image: Image, extents: Extents) -> Array:
+def _emit_steps(plan: Plan, image: Image, extents: Extents) -> Tensor:
+    """Write the steps in the plan's working type, and then what the source does after its last pass."""
     resize = plan.resize
     if not plan.steps:
         return image.tensor
     x = image.tensor.astype(_working_dtype(plan))
-    image = replace(image, tensor=_premultiplied(x) if resize.premultiplies else x)
+    if resize.premultiplies:
+        x = _premultiplied(x)
+
+    image = replace(image, tensor=x)
     for step in plan.steps:
-        image = _step(resize, step, image, extents, is_last=step is plan.steps[-1])
+        image = _emit_step(resize, step, image, extents, is_last=step is plan.steps[-1])
     x = image.upright().tensor
+
     if resize.premultiplies:
         return _unpremultiplied(x)
     if isinstance(resize.arithmetic, RoundOnce) and not resize.arithmetic.drops_bits:
         return _rounded_once(x, resize.arithmetic, resize.input.rank, extents)
-    return _whole(_filled(x, resize, extents), resize)
+    return _in_whole_levels(_filled(x, resize, extents), resize)
 
 
-def _working_dtype(plan: Plan) -> Any:
-    resize, dtype = plan.resize, plan.resize.input.dtype
+def _working_dtype(plan: Plan) -> DTypeLike:
+    """The type in which the first step takes the image."""
+    resize = plan.resize
+    dtype = resize.input.dtype
     if not resize.is_floating:
-        starts_in_floats = getattr(plan.steps[0], "bytewise", False) and not resize.premultiplies
+        first = plan.steps[0]
+        starts_in_floats = isinstance(first, Band) and first.bytewise and not resize.premultiplies
         return np.float32 if starts_in_floats else np.int32
-    if dtype is DType.F64 or (
-        dtype is DType.F16 and resize.output.dtype is dtype and (plan.native or resize.only_copies)
-    ):
+    if dtype is DType.F64:
+        return dtype.numpy
+    # float16 is kept where there are no sums, or a single native node does them.
+    if dtype is DType.F16 and resize.output.dtype is DType.F16 and (plan.native or resize.only_copies):
         return dtype.numpy
     if resize.only_copies and not dtype.is_float:
+        # float32 would round a large integer.
         return np.int64 if dtype in (DType.S64, DType.U32, DType.U64) else np.int32
     return np.float32
 
 
-def _step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last: bool) -> Image:
-    builder = image.tensor.builder
+def _emit_step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last: bool) -> Image:
+    """Write one step. A table is applied however the image is turned, and a native node needs it upright."""
     if isinstance(step, Band):
-        return _band(resize, step, image, extents[step.axis.index], is_last=is_last)
+        return _emit_band(resize, step, image, extents[step.axis.index], is_last=is_last)
     if isinstance(step, Take):
-        return _take(resize, step, image, extents[step.axis.index])
+        return _emit_take(resize, step, image, extents[step.axis.index])
     image = image.upright()
+    builder = image.tensor.builder
     sizes = {axis.index: extents[axis.index].o for axis in step.axes}
     match step:
         case Native():
@@ -92,27 +114,38 @@ def _step(resize: Resize, step: Step, image: Image, extents: Extents, *, is_last
             x = builder.along("ReduceMean", image.tensor, sorted(sizes), keepdims=1)
         case Pool():
             windows = dict(zip(sizes, step.windows, strict=True))
-            kernel = [windows.get(axis, 1) for axis in range(2, resize.input.rank)]
+            spatial_axes = range(2, resize.input.rank)
+            kernel = [windows.get(axis, 1) for axis in spatial_axes]
             x = builder.op("AveragePool", image.tensor, kernel_shape=kernel, strides=kernel, count_include_pad=1)
     return image.resized(x, sizes)
 
 
-def _take(resize: Resize, take: Take, image: Image, extent: Extent) -> Image:
-    builder, index = image.tensor.builder, take.axis.index
-    indices = table_for(resize, take.axis, extent, take.table_source)[0].indices
-    flat = cast(indices.ravel() if is_known(indices) else builder.op("Reshape", indices, [-1]), np.int32)
-    image = image.turned(index) if take.rotates else image
-    x, axis = (image.tensor, index) if image.is_upright else (image.rows(index), 1)
-    return image.resized(builder.op("Gather", x, flat, axis=axis), {index: extent.o}, is_upright=image.is_upright)
+def _emit_take(resize: Resize, take: Take, image: Image, extent: Extent) -> Image:
+    """Write the Gather of a table with one tap."""
+    builder = image.tensor.builder
+    index = take.axis.index
+    table, _ = table_for(resize, take.axis, extent, take.table_source)
+    flat = table.indices.ravel() if is_known(table.indices) else builder.op("Reshape", table.indices, [-1])
+    indices = cast(flat, np.int32)
+    if take.rotates:
+        image = image.turned(index)
+    if image.is_upright:
+        taken = builder.op("Gather", image.tensor, indices, axis=index)
+    else:
+        taken = builder.op("Gather", image.rows(index), indices, axis=1)
+    return image.resized(taken, {index: extent.o}, is_upright=image.is_upright)
 
 
-def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: bool) -> Image:
-    index, arithmetic = band.axis.index, resize.arithmetic
+def _emit_band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: bool) -> Image:
+    """Write one pass of weighted sums, and round them where the source's fixed point does so within the pass."""
+    index = band.axis.index
+    arithmetic = resize.arithmetic
     table, unit = table_for(resize, band.axis, extent, band.table_source)
-    image = image.turned(index) if band.rotates else image
+    if band.rotates:
+        image = image.turned(index)
     rows = image.rows(index)
     if isinstance(arithmetic, RoundOnce) and arithmetic.drops_bits and is_last:
-        sums = _to_level(bands.lane_sums(rows, table), np.int32(4))
+        sums = _to_level(bands.lane_sums(rows, table), _LANE_UNIT)
     else:
         sums = bands.weighted_sums(rows, table, band, extent.o)
         if isinstance(arithmetic, RoundEachPass):
@@ -120,59 +153,86 @@ def _band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_last: 
     return image.resized(sums, {index: extent.o}, is_upright=False)
 
 
-def _to_level(sums: Tensor, unit: Array) -> Array:
-    """Div truncates where a shift would floor, but only on negative sums, which are clipped to zero anyway."""
-    return np.minimum(np.maximum(quotient(sums + quotient(unit, 2), unit), 0), 255)
+def _to_level(sums: Tensor, unit: Array) -> Tensor:
+    """Round fixed-point sums, in which `unit` stands for one, to the levels of uint8. Halves go up.
+
+    Div truncates where a shift would floor, but only on negative sums, which are clipped to zero anyway.
+    """
+    rounded = quotient(sums + quotient(unit, 2), unit)
+    clipped: Tensor = np.minimum(np.maximum(rounded, 0), 255)
+    return clipped
 
 
-def _rounded_once(sums: Array, arithmetic: RoundOnce, rank: int, extents: Extents) -> Array:
-    unit = np.int32(1 << 2 * arithmetic.bits)
-    if arithmetic.even_halves is not EvenHalves.NOWHERE:
-        goes_down = remainder(sums, 2 * unit) == unit // 2
-        if arithmetic.even_halves is EvenHalves.PARTIAL_CELLS:
-            rows, columns = (_along(2 * arange(e.o) + 1 < e.n, index, rank) for index, e in extents.items())
-            goes_down = goes_down & ~(rows & columns)
-        sums = sums - cast(goes_down, np.int32)
-    return _to_level(sums, unit)
+def _rounded_once(sums: Tensor, arithmetic: RoundOnce, rank: int, extents: Extents) -> Tensor:
+    """Round off the bits of both passes at once, as OpenCV does."""
+    unit = np.int32(1 << (2 * arithmetic.bits))
+    if arithmetic.even_halves is EvenHalves.NOWHERE:
+        return _to_level(sums, unit)
+    # Halves go up, so one that lies above an even level is first made a little smaller.
+    goes_down = remainder(sums, 2 * unit) == unit // 2
+    if arithmetic.even_halves is EvenHalves.PARTIAL_CELLS:
+        first, second = [_covers_two_pixels(extent, index, rank) for index, extent in extents.items()]
+        is_whole_cell = first & second
+        goes_down = goes_down & ~is_whole_cell
+    return _to_level(sums - cast(goes_down, np.int32), unit)
+
+
+def _covers_two_pixels(extent: Extent, axis: int, rank: int) -> Array:
+    """Which outputs of a halved axis have both of their pixels inside the input."""
+    second_pixels = 2 * arange(extent.o) + 1
+    return _along(second_pixels < extent.n, axis, rank)
 
 
 def _along(vector: Array, axis: int, rank: int) -> Array:
+    """The vector, shaped to broadcast along one axis of a tensor of this rank."""
     shape = [-1] + [1] * (rank - 1 - axis)
-    return np.reshape(vector, shape) if is_known(vector) else vector.builder.op("Reshape", vector, shape)
+    if is_known(vector):
+        return np.reshape(vector, shape)
+    return vector.builder.op("Reshape", vector, shape)
 
 
 def _filled(x: Array, resize: Resize, extents: Extents) -> Array:
+    """The image with the fill value wherever an output samples outside the input."""
     for axis in resize.axes:
         inside = axis.coordinates.inside(extents[axis.index])
         if not is_everywhere_inside(inside):
-            x = np.where(_along(inside, axis.index, resize.input.rank), x, np.asarray(resize.fill).astype(x.dtype))
+            fill = np.asarray(resize.fill).astype(x.dtype)
+            x = np.where(_along(inside, axis.index, resize.input.rank), x, fill)
     return x
 
 
-def _whole(x: Array, resize: Resize) -> Array:
-    """A filtered integer image, back in whole levels."""
-    dtype, arithmetic = resize.output.dtype, resize.arithmetic
-    if dtype.is_float or x.dtype.kind != "f" or not isinstance(arithmetic, Floating):
+def _in_whole_levels(x: Tensor, resize: Resize) -> Tensor:
+    """An integer image that was filtered in floats, rounded and clipped to its type. Any other is left as it is."""
+    dtype = resize.output.dtype
+    if dtype.is_float or x.dtype.kind != "f" or not isinstance(resize.arithmetic, Floating):
         return x
-    levels = np.iinfo(dtype.numpy)
-    x = x if arithmetic.truncates else np.floor(x + 0.5)
-    x = np.minimum(np.maximum(x, float(levels.min)), float(levels.max))
-    return x.astype(np.int32 if dtype.numpy.itemsize <= 4 else dtype.numpy)
+    limits = np.iinfo(dtype.numpy)
+    # The cast below truncates.
+    levels: Array = x if resize.arithmetic.truncates else np.floor(x + 0.5)
+    clipped: Tensor = np.minimum(np.maximum(levels, float(limits.min)), float(limits.max))
+    return clipped.astype(np.int32 if dtype.numpy.itemsize <= 4 else dtype.numpy)
 
 
-def _split_alpha(x: Tensor) -> tuple[Array, Array]:
+def _split_alpha(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The colour channels, and the last channel."""
     end = np.iinfo(np.int32).max
-    return x.builder.op("Slice", x, [0], [-1], [2]), x.builder.op("Slice", x, [-1], [end], [2])
+    colour = x.builder.op("Slice", x, [0], [-1], [_CHANNEL_AXIS])
+    alpha = x.builder.op("Slice", x, [-1], [end], [_CHANNEL_AXIS])
+    return colour, alpha
 
 
-def _premultiplied(x: Tensor) -> Array:
-    """Pillow's MULDIV255."""
+def _premultiplied(x: Tensor) -> Tensor:
+    """The image with its colours multiplied by `alpha / 255`, rounded as Pillow's MULDIV255 does."""
     colour, alpha = _split_alpha(x)
     product = colour * alpha + 128
-    return x.builder.op("Concat", quotient(quotient(product, 256) + product, 256), alpha, axis=2)
+    scaled = quotient(quotient(product, 256) + product, 256)
+    return x.builder.op("Concat", scaled, alpha, axis=_CHANNEL_AXIS)
 
 
-def _unpremultiplied(x: Tensor) -> Array:
+def _unpremultiplied(x: Tensor) -> Tensor:
+    """The image with its colours divided by `alpha / 255` again. Where alpha is zero they stay as they are."""
     colour, alpha = _split_alpha(x)
-    restored = np.minimum(quotient(colour * 255, np.where(alpha == 0, 255, alpha)), 255)
-    return x.builder.op("Concat", restored, alpha, axis=2)
+    scaled = colour * 255
+    divisor = np.where(alpha == 0, 255, alpha)
+    restored = np.minimum(quotient(scaled, divisor), 255)
+    return x.builder.op("Concat", restored, alpha, axis=_CHANNEL_AXIS)

@@ -1,5 +1,6 @@
 """A native Resize node, with the axes moved to where the runtimes have a kernel for them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,52 +9,83 @@ from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.planning.native import COORDINATES_OPSET, fits_runtime
 from halfpixel.convert.planning.plan import Native
 from halfpixel.graph.builder import Tensor
+from halfpixel.mappings.onnx import Settings
 from halfpixel.resize.arrays import Array
 
+# Before this opset the operator is Upsample.
+_RESIZE_OPSET = 10
 # Before this opset, a Resize must be given `roi` and `scales` even when they are empty.
 _OPTIONAL_INPUTS_OPSET = 13
+# Enough to give a vector the rank of an image.
+_MOST_ADDED_AXES = 3
 
 
-def native_resize(image: Image, step: Native, sizes: dict[int, Array]) -> Tensor:
+def native_resize(image: Image, step: Native, sizes: Mapping[int, Array]) -> Tensor:
+    """Write the step's Resize on an upright image. `sizes` has the output length of each of the step's axes."""
     if step.as_rows:
-        (size,) = sizes.values()
-        rows = image.as_single_rows()
-        moved = replace(step, axes=(replace(step.axes[0], index=3),), as_rows=False)
-        return image.resized(native_resize(rows, moved, {3: size}), sizes, is_upright=False).upright().tensor
-    x, builder, rank = image.tensor, image.tensor.builder, len(image.lengths)
-    order, added = _arrangement(rank, sorted(sizes), step)
-    if order != list(range(rank)):
+        return _resize_as_rows(image, step, sizes)
+    x = image.tensor
+    builder = x.builder
+    rank = len(image.lengths)
+    order, added = _arrangement(rank, sorted(sizes), step.settings)
+    is_transposed = order != list(range(rank))
+
+    if is_transposed:
         x = builder.op("Transpose", x, perm=order)
     if added:
         x = builder.along("Unsqueeze", x, range(added))
-    if order != list(range(rank)) and step.settings.mode == "cubic" and rank + added == 4:
+    if is_transposed and step.settings.mode == "cubic" and rank + added == 4:
         x = transpose_barrier(x)
-    nothing = None if builder.opset >= _OPTIONAL_INPUTS_OPSET else np.zeros(0, np.float32)
+
+    left_out = None if builder.opset >= _OPTIONAL_INPUTS_OPSET else np.zeros(0, np.float32)
+    # The node's last inputs: its scales, or no scales and then its sizes.
+    size_inputs: list[Array]
     if step.scales:
-        scales = {axis.index: scale for axis, scale in zip(step.axes, step.scales, strict=True)}
-        amounts = [np.array([1.0] * added + [scales.get(axis, 1.0) for axis in order], np.float32)]
+        scale_of = {axis.index: scale for axis, scale in zip(step.axes, step.scales, strict=True)}
+        scales = [1.0] * added + [scale_of.get(axis, 1.0) for axis in order]
+        size_inputs = [np.array(scales, np.float32)]
     else:
-        amounts = [nothing, builder.vector([1] * added + [sizes.get(axis, image.lengths[axis]) for axis in order])]  # type: ignore[list-item]
+        lengths = [1] * added + [sizes.get(axis, image.lengths[axis]) for axis in order]
+        size_inputs = [left_out, builder.vector(lengths)]
     if builder.opset < COORDINATES_OPSET:
-        return builder.op("Resize" if builder.opset == 10 else "Upsample", x, *amounts, mode=step.settings.mode)
-    x = builder.op("Resize", x, nothing, *amounts, **step.settings.attributes())
+        # Such a node is planned only where it fits the axes as they lie, so there is nothing to undo.
+        op_type = "Resize" if builder.opset >= _RESIZE_OPSET else "Upsample"
+        return builder.op(op_type, x, *size_inputs, mode=step.settings.mode)
+    x = builder.op("Resize", x, left_out, *size_inputs, **step.settings.attributes())
+
     if added:
         x = builder.along("Squeeze", x, range(added))
-    return x if order == list(range(rank)) else builder.op("Transpose", x, perm=np.argsort(order).tolist())
+    if is_transposed:
+        x = builder.op("Transpose", x, perm=np.argsort(order).tolist())
+    return x
 
 
 def transpose_barrier(x: Tensor) -> Tensor:
-    """ONNX Runtime would move a transpose past a cubic Resize, and then lack the kernel. It stops at a Flatten."""
+    """`x` flattened and reshaped again, which keeps a transpose before it in its place.
+
+    ONNX Runtime would move a transpose past a cubic Resize, and then lack the kernel. It stops at a Flatten.
+    """
     builder = x.builder
     return builder.op("Reshape", builder.op("Flatten", x), builder.op("Shape", x, dtype=np.int64))
 
 
-def _arrangement(rank: int, indices: list[int], step: Native) -> tuple[list[int], int]:
+def _resize_as_rows(image: Image, step: Native, sizes: Mapping[int, Array]) -> Tensor:
+    """Resize the last axis with each row as an image of its own, so that no other row is in the kernel's reach."""
+    (axis,) = step.axes
+    rows = image.as_single_rows()
+    last = len(rows.lengths) - 1
+    on_rows = replace(step, axes=(replace(axis, index=last),), as_rows=False)
+    resized = native_resize(rows, on_rows, {last: sizes[axis.index]})
+    return image.resized(resized, sizes, is_upright=False).upright().tensor
+
+
+def _arrangement(rank: int, indices: Sequence[int], settings: Settings) -> tuple[list[int], int]:
     """The order of the axes, and how many axes of length one go in front: as little change as will do."""
-    resized_last = [axis for axis in range(rank) if axis not in indices] + indices
-    return next(
-        (order, added)
-        for order in (list(range(rank)), resized_last)
-        for added in range(4)
-        if fits_runtime(rank + added, [order.index(axis) + added for axis in indices], step.settings)
-    )
+    unchanged = list(range(rank))
+    resized_last = [axis for axis in unchanged if axis not in indices] + list(indices)
+    for order in (unchanged, resized_last):
+        for added in range(_MOST_ADDED_AXES + 1):
+            moved = [order.index(axis) + added for axis in indices]
+            if fits_runtime(rank + added, moved, settings):
+                return order, added
+    raise AssertionError("the planner takes a native node only where some arrangement fits")

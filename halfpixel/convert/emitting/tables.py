@@ -1,8 +1,12 @@
-"""Each way in which a graph comes by a table."""
+"""Each way in which a graph comes by a table.
+
+Each gives the table and its unit: the weight that stands for one, which is 1 unless the weights are in fixed point.
+"""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from halfpixel.convert.planning.plan import TableSource
 from halfpixel.resize import rational
@@ -16,9 +20,13 @@ from halfpixel.resize.tables import Table
 
 
 def table_for(resize: Resize, axis: Axis, extent: Extent, table_source: TableSource) -> tuple[Table, Array]:
-    """The table with its weights ready to multiply, and the weight that stands for one."""
+    """The axis's table with its weights ready to multiply, and their unit."""
     if table_source is TableSource.STORED:
-        return _stored(resize, axis, extent)
+        all_extents = resize.all_extents(axis)
+        assert all_extents is not None
+        if shares_one_table(axis):
+            return _start_of_longest(axis, extent, all_extents), 1
+        return _stored(resize, axis, extent, all_extents)
     if table_source is TableSource.RATIONAL:
         assert isinstance(axis.sampler, Filter) and isinstance(resize.arithmetic, RoundEachPass)
         return rational.antialias_table(axis.sampler.kernel, extent, resize.arithmetic)
@@ -26,37 +34,57 @@ def table_for(resize: Resize, axis: Axis, extent: Extent, table_source: TableSou
 
 
 def _evaluated(resize: Resize, axis: Axis, extent: Extent) -> tuple[Table, Array]:
-    table, arithmetic = axis.table(extent), resize.arithmetic
+    """The table by the axis's own rules: a constant where the extent is known, and otherwise nodes."""
+    table = axis.table(extent)
+    arithmetic = resize.arithmetic
     if isinstance(arithmetic, Floating):
         return replace(table, weights=table.shared_weights(), real=None), 1
     unit = arithmetic.unit(table.weights)
     return replace(table, weights=arithmetic.quantise(table.weights, unit)), unit
 
 
-def _stored(resize: Resize, axis: Axis, extent: Extent) -> tuple[Table, Array]:
-    """The tables of all sizes lie end to end in one constant, and the graph cuts out its own."""
-    extents = resize.all_extents(axis)
-    assert extents is not None
-    if shares_one_table(axis):
-        longest = axis.table(Extent(extents.n[-1], extents.o[-1], extents.scale))
-        indices = cast(arange(extent.o).look_up(longest.indices.astype(np.int32)), np.int64)
-        return Table(np.minimum(indices, extent.n - 1), 1), 1
+def _start_of_longest(axis: Axis, extent: Extent, all_extents: Extent) -> Table:
+    """A nearest table as the first `o` rows of the stored table of the largest size, clamped to the input."""
+    longest = axis.table(Extent(all_extents.n[-1], all_extents.o[-1], all_extents.scale))
+    indices = arange(extent.o).look_up(longest.indices.astype(np.int32))
+    return Table(np.minimum(cast(indices, np.int64), extent.n - 1), 1)
 
-    made = [_evaluated(resize, axis, Extent(n, o, extents.scale)) for n, o in zip(extents.n, extents.o, strict=True)]
-    tables, units = zip(*made, strict=True)
-    slots = np.searchsorted(extents.n, np.arange(extents.n[0], extents.n[-1] + 1))
 
-    def for_this_size(values: Array) -> Array:
-        return (extent.n - extents.n[0]).look_up(np.asarray(values)[slots])
+def _stored(resize: Resize, axis: Axis, extent: Extent, all_extents: Extent) -> tuple[Table, Array]:
+    """The table of the size at hand, cut out of constants in which those of all sizes lie end to end."""
+    tables = []
+    units = []
+    for n, o in zip(all_extents.n, all_extents.o, strict=True):
+        table, unit = _evaluated(resize, axis, Extent(n, o, all_extents.scale))
+        tables.append(table)
+        units.append(unit)
 
-    start = for_this_size(np.cumsum([0, *(table.indices.size for table in tables)]))
-    # The width that is read rises with the size, as TensorRT's profiles need. Surplus taps weigh nothing.
+    # A range may skip lengths, so each length from the smallest on is mapped to the number of its table.
+    smallest, largest = all_extents.n[0], all_extents.n[-1]
+    table_numbers = np.searchsorted(all_extents.n, np.arange(smallest, largest + 1))
+
+    def for_this_size(one_per_table: ArrayLike) -> Array:
+        return (extent.n - smallest).look_up(np.asarray(one_per_table)[table_numbers])
+
+    entry_counts = [table.indices.size for table in tables]
+    start = for_this_size(np.cumsum([0, *entry_counts]))
     widths = np.array([table.taps for table in tables])
-    width, tap = for_this_size(widths), arange(for_this_size(np.maximum.accumulate(widths)))
-    cells = start + arange(extent.o)[..., None] * width + np.minimum(tap, width - 1)
-    indices = cells.look_up(np.concatenate([table.indices.ravel() for table in tables]).astype(np.int32))
+    width = for_this_size(widths)
+    # The width that is read rises with the size, as TensorRT's profiles need. Surplus taps repeat the last one.
+    taps = arange(for_this_size(np.maximum.accumulate(widths)))
+    row_starts = start + arange(extent.o)[..., None] * width
+    entries = row_starts + np.minimum(taps, width - 1)
+
+    all_indices = np.concatenate([table.indices.ravel() for table in tables])
+    indices = entries.look_up(all_indices.astype(np.int32))
     if isinstance(axis.sampler, Nearest):
         return Table(indices, 1), 1
-    weights = cells.look_up(np.concatenate([table.weights.ravel() for table in tables]))
-    table = Table(cast(indices, np.int64), np.where(tap < width, weights, 0), real=tap < width)
-    return (replace(table, weights=table.shared_weights()), 1) if resize.is_floating else (table, for_this_size(units))
+
+    all_weights = np.concatenate([table.weights.ravel() for table in tables])
+    weights = entries.look_up(all_weights)
+    indices = cast(indices, np.int64)
+    is_real = taps < width
+    table = Table(indices, np.where(is_real, weights, 0), real=is_real)
+    if resize.is_floating:
+        return replace(table, weights=table.shared_weights()), 1
+    return table, for_this_size(units)

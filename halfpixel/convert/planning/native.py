@@ -10,109 +10,172 @@ import numpy as np
 from halfpixel.convert.planning.matching import matches, worst_error
 from halfpixel.convert.planning.plan import Native
 from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, Settings
+from halfpixel.resize.coordinates import Grid
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.ranges import ratio_of
 from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.runtimes.targets import Target
 
+# The opsets that brought scales as an input, `coordinate_transformation_mode`, and `antialias`.
+_SCALES_INPUT_OPSET = 9
 COORDINATES_OPSET = 11
+_ANTIALIAS_OPSET = 18
+
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+_USUAL_CUBIC_COEFFICIENTS = (-0.75, -0.5)
+# Errors that agree to so many decimals count as equal, and the likelier settings win.
+_ERROR_DECIMALS = 6
 
 
 def takes_type(resize: Resize) -> bool:
-    """A native Resize computes in float32, which holds a filtered integer to a level but may not copy one."""
+    """Whether a native Resize can be exact on this resize's type and arithmetic.
+
+    It computes in float32, which holds a filtered integer to a level but may not copy one.
+    """
     dtype = resize.input.dtype
-    return resize.is_floating and dtype.numpy.itemsize <= 4 and (dtype.is_float or not resize.only_copies)
+    if not resize.is_floating or dtype.numpy.itemsize > 4:
+        return False
+    return dtype.is_float or not resize.only_copies
 
 
 def find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int = 18) -> Native | None:
-    """One native Resize for all these axes."""
-    found = _find(resize, axes, target, opset)
+    """One exact native Resize for all these axes, if there is one."""
+    found = _exact_node(resize, axes, target, opset)
     if found is None or found.settings.mode == "nearest" or len(axes) > 1:
         return found
-    index, last = axes[0].index, resize.input.rank - 1
-    own = {axis.index for axis in resize.axes}
-    if own == {last} and last == 2:
+    # What is left is a filter on a single axis.
+    last = resize.input.rank - 1
+    resized = {axis.index for axis in resize.axes}
+    if resize.input.rank == 3 and resized == {last}:
         return replace(found, as_rows=True)
     # With only the width to change, ONNX Runtime takes channels-last for channels-first and filters across channels.
-    return None if own == {last - 2, last - 1} and index == last - 1 else found
+    is_channels_last = resized == {last - 2, last - 1}
+    if is_channels_last and axes[0].index == last - 1:
+        return None
+    return found
 
 
 def find_part(resize: Resize, axis: Axis, target: Target, opset: int) -> Native | None:
-    """A native Resize for one axis, where tables do the others."""
-    found = _find(resize, [axis], target, opset)
+    """An exact native Resize for one axis, where tables do the others. A filter is taken only on the last axis."""
+    found = _exact_node(resize, [axis], target, opset)
     if found is None or found.settings.mode == "nearest":
         return found
-    return replace(found, as_rows=True) if axis.index == resize.input.rank - 1 else None
-
-
-def _find(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> Native | None:
-    if opset < COORDINATES_OPSET:
-        return _legacy(resize, axes, target) if opset >= 9 else None
-    given = _given_scales(resize, axes) if target.resize.follows_given_scale else None
-    for settings in _candidates(axes[0], target):
-        if settings.antialias and opset < 18:
-            continue
-        if not fits_runtime(resize.input.rank, [axis.index for axis in axes], settings, rearranged=True):
-            continue
-        if all(matches(resize, axis, settings, target) for axis in axes):
-            # Scales spare a graph with varying shapes the arithmetic on them.
-            return Native(tuple(axes), settings, None if resize.input.is_fixed else _constant_ratios(resize, axes))
-        if given and all(
-            matches(resize, axis, settings, target, scale) for axis, scale in zip(axes, given, strict=True)
-        ):
-            return Native(tuple(axes), settings, given)
+    if axis.index == resize.input.rank - 1:
+        return replace(found, as_rows=True)
     return None
 
 
 def closest(resize: Resize, target: Target) -> tuple[Settings, float]:
-    """For an input of one shape: the native settings with the least worst-case error on data within ±1."""
-    everything = dict.fromkeys([*_candidates(resize.axes[0], target), *_smooth_candidates((-0.75, -0.5), target)])
-    errors = ((settings, worst_error(resize, settings, target)) for settings in everything)
-    return min(errors, key=lambda pair: round(pair[1], 6))
+    """The native settings with the least worst-case error on data within ±1, and that error, for one input shape."""
+    candidates = [*_candidates(resize.axes[0], target), *_filter_candidates(_USUAL_CUBIC_COEFFICIENTS, target)]
+    errors = {settings: worst_error(resize, settings, target) for settings in dict.fromkeys(candidates)}
+    best = min(errors, key=lambda settings: round(errors[settings], _ERROR_DECIMALS))
+    return best, errors[best]
 
 
 def fits_runtime(rank: int, indices: Sequence[int], settings: Settings, *, rearranged: bool = False) -> bool:
-    """Whether both ONNX Runtime and TensorRT have a kernel for these axes, if need be once they are moved last."""
-    most = 2 if settings.mode == "cubic" or settings.antialias else 3
+    """Whether both ONNX Runtime and TensorRT have a kernel for these axes: as they lie, or once they are moved last."""
+    is_nearest = settings.mode == "nearest"
+    most_axes = 2 if settings.mode == "cubic" or settings.antialias else 3
     if rearranged:
-        return len(indices) <= most and (settings.mode == "nearest" or rank <= most + 2)
-    first = min(indices, default=rank)
-    if settings.mode == "nearest" or first < rank - most:
-        return first >= rank - most
-    # ONNX Runtime takes rank 3 as a volume, where a NaN would leak into the next channel through a zero weight.
-    layouts = {2: [{0, 1}], 3: [{0, 1, 2}] * (len(indices) == 3), 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}] * (most == 3)}
-    return any(set(indices) <= layout for layout in layouts.get(rank, []))
+        # A filter's kernel takes a batch and channels in front of its axes, and no more.
+        return len(indices) <= most_axes and (is_nearest or rank <= most_axes + 2)
+
+    # TensorRT resizes only the innermost axes.
+    if any(index < rank - most_axes for index in indices):
+        return False
+    if is_nearest:
+        return True
+    resized = set(indices)
+    match rank:
+        case 2:
+            return True
+        case 3:
+            # ONNX Runtime takes rank 3 as a volume, where a NaN would leak into the next channel through a zero weight.
+            return len(indices) == 3
+        case 4:
+            return resized <= {2, 3} or resized <= {1, 2}
+        case 5:
+            return most_axes == 3
+        case _:
+            return False
 
 
-def _legacy(resize: Resize, axes: Sequence[Axis], target: Target) -> Native | None:
-    """Before opset 11 a node is asymmetric and takes scales, and the runtimes agree only where it enlarges."""
-    scales, indices = _constant_ratios(resize, axes), [axis.index for axis in axes]
-    for settings in (Settings(mode, "asymmetric", "floor") for mode in ("nearest", "linear")):
-        is_possible = scales and min(scales) >= 1 and fits_runtime(resize.input.rank, indices, settings)
-        if is_possible and all(matches(resize, axis, settings, target) for axis in axes):
+def _exact_node(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> Native | None:
+    """The first candidate that computes all these axes, given sizes or else the source's own scales."""
+    if opset < _SCALES_INPUT_OPSET:
+        return None
+    if opset < COORDINATES_OPSET:
+        return _legacy_node(resize, axes, target)
+    indices = [axis.index for axis in axes]
+    given_scales = _given_scales(resize, axes) if target.resize.follows_given_scale else None
+    for settings in _candidates(axes[0], target):
+        if settings.antialias and opset < _ANTIALIAS_OPSET:
+            continue
+        if not fits_runtime(resize.input.rank, indices, settings, rearranged=True):
+            continue
+        if all(matches(resize, axis, settings, target) for axis in axes):
+            # Scales spare a graph with varying shapes the arithmetic on them.
+            scales = None if resize.input.is_fixed else _constant_ratios(resize, axes)
+            return Native(tuple(axes), settings, scales)
+        if given_scales:
+            scaled_axes = zip(axes, given_scales, strict=True)
+            if all(matches(resize, axis, settings, target, scale) for axis, scale in scaled_axes):
+                return Native(tuple(axes), settings, given_scales)
+    return None
+
+
+def _legacy_node(resize: Resize, axes: Sequence[Axis], target: Target) -> Native | None:
+    """An exact node for an opset before 11, where every node is asymmetric and takes scales.
+
+    The runtimes agree on such a node only where it enlarges.
+    """
+    scales = _constant_ratios(resize, axes)
+    if not scales or min(scales) < 1:
+        return None
+    indices = [axis.index for axis in axes]
+    for mode in ("nearest", "linear"):
+        settings = Settings(mode, "asymmetric", "floor")
+        if not fits_runtime(resize.input.rank, indices, settings):
+            continue
+        if all(matches(resize, axis, settings, target) for axis in axes):
             return Native(tuple(axes), settings, scales)
     return None
 
 
 def _candidates(axis: Axis, target: Target) -> Iterator[Settings]:
-    """The likeliest first. A filter can equal nearest or linear, as an area does at a factor of two."""
-    nearest = [Settings("nearest", name, rounding) for rounding in ROUNDINGS for name in _COORDINATES]
-    if isinstance(axis.sampler, Nearest):
-        own = getattr(axis.coordinates, "alignment", None)
-        yield from sorted(nearest, key=lambda settings: ALIGNMENTS[settings.coordinate_transformation_mode] is not own)
+    """The settings that may compute this axis, the likeliest first.
+
+    Other modes than the axis's own are among them: an area equals linear at a factor of two, for one.
+    """
+    sampler = axis.sampler
+    nearest = [Settings("nearest", name, rounding) for rounding, name in product(ROUNDINGS, _COORDINATES)]
+    if isinstance(sampler, Nearest):
+        alignment = axis.coordinates.alignment if isinstance(axis.coordinates, Grid) else None
+
+        def is_aligned_otherwise(settings: Settings) -> bool:
+            return ALIGNMENTS[settings.coordinate_transformation_mode] is not alignment
+
+        yield from sorted(nearest, key=is_aligned_otherwise)
         return
-    cubic_a = axis.sampler.kernel.cubic_a if isinstance(axis.sampler, Filter) else None
-    yield from _smooth_candidates(() if cubic_a is None else (cubic_a,), target)
-    if not isinstance(axis.sampler, Filter) or axis.sampler.kernel.jumps:
+
+    cubic_coefficients = []
+    if isinstance(sampler, Filter) and sampler.kernel.cubic_a is not None:
+        cubic_coefficients.append(sampler.kernel.cubic_a)
+    yield from _filter_candidates(cubic_coefficients, target)
+    if not isinstance(sampler, Filter) or sampler.kernel.jumps:
         yield from nearest
 
 
-def _smooth_candidates(cubic_as: Sequence[float], target: Target) -> Iterator[Settings]:
-    for antialias in (False, True) if target.resize.has_antialias else (False,):
-        for a, excludes, name in product(cubic_as, (False, True), _COORDINATES):
+def _filter_candidates(cubic_coefficients: Sequence[float], target: Target) -> Iterator[Settings]:
+    """The target's linear settings and its cubic ones with these coefficients, those without antialias first."""
+    antialias_choices = (False, True) if target.resize.has_antialias else (False,)
+    for antialias in antialias_choices:
+        for a, excludes, name in product(cubic_coefficients, (False, True), _COORDINATES):
             yield Settings("cubic", name, cubic_coeff_a=a, exclude_outside=excludes, antialias=antialias)
-        for excludes, name in product({False, antialias}, _COORDINATES):
+        # Unless it is widened, a triangle has the same weights with outside taps and without.
+        exclude_choices = (False, True) if antialias else (False,)
+        for excludes, name in product(exclude_choices, _COORDINATES):
             yield Settings("linear", name, exclude_outside=excludes, antialias=antialias)
 
 
@@ -125,10 +188,10 @@ def _given_scales(resize: Resize, axes: Sequence[Axis]) -> tuple[float, ...] | N
             return None
         scale = np.float32(extents.scale)
         # Its releases differ in the precision of this product.
-        if any(
-            np.any(np.floor(extents.n.astype(kind) * kind(scale)) != extents.o) for kind in (np.float32, np.float64)
-        ):
-            return None
+        for precision in (np.float32, np.float64):
+            sizes = np.floor(extents.n.astype(precision) * precision(scale))
+            if np.any(sizes != extents.o):
+                return None
         scales.append(float(scale))
     return tuple(scales)
 

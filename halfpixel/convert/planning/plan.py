@@ -10,9 +10,9 @@ from halfpixel.resize.description import Axis, Resize
 
 
 class TableSource(Enum):
-    """Where a table comes from."""
+    """How a graph comes by an axis's table."""
 
-    CONSTANT = auto()
+    CONSTANT = auto()  # The one table of an axis whose sizes are fixed.
     COMPUTED = auto()  # In the graph, in the source's own precision.
     STORED = auto()  # One for each size of the range.
     RATIONAL = auto()  # In the graph, in int64, for a source that computes in float64.
@@ -21,6 +21,8 @@ class TableSource(Enum):
 
 @dataclass(frozen=True)
 class Native:
+    """One Resize node, for all of these axes."""
+
     axes: tuple[Axis, ...]
     settings: Settings
     # The node's scales, where it takes those and not sizes.
@@ -34,8 +36,10 @@ class Native:
 
 @dataclass(frozen=True)
 class Pool:
+    """Average windows that tile the input without overlap."""
+
     axes: tuple[Axis, ...]
-    windows: tuple[int, ...]
+    windows: tuple[int, ...]  # One length for each axis.
 
     def __str__(self) -> str:
         return "AveragePool"
@@ -43,6 +47,8 @@ class Pool:
 
 @dataclass(frozen=True)
 class Mean:
+    """Average each of these axes down to one pixel."""
+
     axes: tuple[Axis, ...]
 
     def __str__(self) -> str:
@@ -51,6 +57,8 @@ class Mean:
 
 @dataclass(frozen=True)
 class Take:
+    """Copy one input pixel to each output, along one axis."""
+
     axis: Axis
     table_source: TableSource
     # Bring the axis to the front first, so that whole rows are copied and not single elements.
@@ -84,36 +92,50 @@ Step = Native | Pool | Mean | Take | Band
 
 @dataclass(frozen=True)
 class Plan:
+    """The steps that compute a resize, in their order, and the reason that is shown to the user."""
+
     resize: Resize
     steps: tuple[Step, ...]
     reason: str
-    switches: tuple[Plan, ...] = ()  # One for each of the resize's.
+    switches: tuple[Plan, ...] = ()  # A plan for each of the resize's kernel switches.
 
     @property
     def native(self) -> Native | None:
         """The one Resize that does it all, if that is the plan."""
-        only = self.steps[0] if len(self.steps) == 1 and not self.switches else None
-        return only if isinstance(only, Native) else None
+        if len(self.steps) != 1 or self.switches:
+            return None
+        (step,) = self.steps
+        return step if isinstance(step, Native) else None
 
     @property
     def table_sources(self) -> set[TableSource]:
-        own = {step.table_source for step in self.steps if isinstance(step, Take | Band)}
-        return own.union(*(switch.table_sources for switch in self.switches))
+        """Where the tables come from, those of the switches included."""
+        sources = {step.table_source for step in self.steps if isinstance(step, Take | Band)}
+        for switch in self.switches:
+            sources |= switch.table_sources
+        return sources
 
     @property
     def levels_off(self) -> int:
-        """How far an integer result may be from the source's."""
+        """By how many levels an integer result may differ from the source's."""
         resize = self.resize
         rounds_floats = resize.is_floating and not resize.output.dtype.is_float and not resize.only_copies
         narrows = not resize.is_floating and TableSource.NARROWED in self.table_sources
         guesses_ties = resize.meets_ties and TableSource.RATIONAL in self.table_sources
-        return max([int(rounds_floats or narrows or guesses_ties), *(switch.levels_off for switch in self.switches)])
+        levels = 1 if rounds_floats or narrows or guesses_ties else 0
+        for switch in self.switches:
+            levels = max(levels, switch.levels_off)
+        return levels
 
     @property
     def form(self) -> str:
-        form = ", ".join(dict.fromkeys(map(str, self.steps))) or "Identity"
+        """The plan in a few words, such as "Gather + weighted sum in fixed point"."""
+        distinct_steps = dict.fromkeys(str(step) for step in self.steps)
+        form = ", ".join(distinct_steps) if self.steps else "Identity"
         if not self.resize.is_floating and self.steps:
             form += " in fixed point"
         if TableSource.STORED in self.table_sources:
             return f"{form}, with a stored table for each size"
-        return f"{form}, with the table computed in the graph" if self.table_sources - {TableSource.CONSTANT} else form
+        if self.table_sources - {TableSource.CONSTANT}:
+            return f"{form}, with the table computed in the graph"
+        return form

@@ -12,22 +12,25 @@ from halfpixel.runtimes.targets import Target
 
 
 def why_not_native(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> str:
+    """The first obstacle to a single native Resize: the arithmetic, the type, one axis, the opset, or the axes."""
     if not resize.is_floating:
         return "the source rounds in fixed point, which no native Resize does"
     if not native.takes_type(resize):
         return f"{target} has no exact Resize for {resize.input.dtype}"
-    axis = next((axis for axis in axes if native.find(resize, [axis], target) is None), None)
-    if axis is not None:
-        return _about_axis(resize, axis, target)
+    # These searches are at the default opset, so what they find is missing only from the one that was asked for.
+    for axis in axes:
+        if native.find(resize, [axis], target) is None:
+            return _why_not_axis(resize, axis, target)
     if native.find(resize, axes, target):
         return f"opset {opset} has no setting for it"
     return f"no single Resize in {target} covers all of its axes"
 
 
-def _about_axis(resize: Resize, axis: Axis, target: Target) -> str:
+def _why_not_axis(resize: Resize, axis: Axis, target: Target) -> str:
+    """The likeliest reason why no native setting has this axis's table."""
     sampler = axis.sampler
     if not isinstance(sampler, Nearest):
-        if not isinstance(sampler, Filter) or (sampler.kernel != TRIANGLE and sampler.kernel.cubic_a is None):
+        if not isinstance(sampler, Filter) or not _is_linear_or_cubic(sampler):
             return f"{target} has no {sampler} mode"
         if sampler.antialias and may_shrink(resize, axis) and not target.resize.has_antialias:
             return f"{target} can't antialias"
@@ -38,3 +41,7 @@ def _about_axis(resize: Resize, axis: Axis, target: Target) -> str:
     if isinstance(sampler, Nearest):
         return f"{target} may pick other pixels where a position is a tie"
     return f"no native setting in {target} has its weights"
+
+
+def _is_linear_or_cubic(sampler: Filter) -> bool:
+    return sampler.kernel == TRIANGLE or sampler.kernel.cubic_a is not None

@@ -10,10 +10,17 @@ from halfpixel.shapes.specs import DType
 
 
 def table_source_for(resize: Resize, axis: Axis, target: Target) -> TableSource:
+    """Choose where the table of an axis with varying sizes comes from.
+
+    The graph computes it as the source does, unless that takes float64 and the target has none. Fixed point then
+    gets an exact stand-in where there is one, and else may be a level off. A kernel that jumps at ties would be off
+    by whole pixels, so it is exact or refused.
+    """
     if axis.coordinates.precision is not DType.F64 or target.has_float64:
         return TableSource.COMPUTED
     jumps = jumps_at_ties(axis)
     if resize.is_floating and not jumps:
+        # A smooth filter in float32 differs only by rounding.
         return TableSource.NARROWED
     is_rational = has_rational_weights(resize, axis)
     if is_rational and not resize.meets_ties:
