@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from halfpixel.parity.report import pictures
@@ -9,99 +12,133 @@ from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes import probing
 from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.parity.resizes.fingerprints import Fingerprint
-from halfpixel.parity.resizes.pairing import Pair, result_for, with_rank
+from halfpixel.parity.resizes.pairing import Pair, in_source_layout, result_for
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
-from halfpixel.resize.tables import distance, identity, worst_case
+from halfpixel.resize.tables import Table, distance, identity, worst_case
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.shapes.specs import DType
 
 
+@dataclass(frozen=True)
+class _AxisComparison:
+    """Both sides' tables for one axis, how far apart they are, and how far they may be."""
+
+    index: int
+    source: Table
+    graph: Table
+    # How far either table can amplify the errors of the other axes, and at least one.
+    gain: float
+    error: float
+    allowed: float
+
+
 def decide(pair: Pair, function: probing.Function, precision: DType) -> ResizeResult:
-    """`function` runs the artefact's side alone, and `precision` is the narrowest type that the artefact uses."""
+    """Compare the two sides of a pair: by their weights where both have tables, and otherwise on samples.
+
+    `function` runs the artefact's side alone, and `precision` is the narrowest type that the artefact uses.
+    """
     source, run = pair.source, pair.run
     if run.input is None:
         return _decide_constant(source, run, precision)
-    shape, graph = source.input.shape, pair.facing_source(function)
-    found = (
-        with_rank(run.output.transpose(pair.order), len(shape)).shape
-        if run.output.ndim == len(pair.order)
-        else run.output.shape
-    )
-    if found != source.output.shape:
-        sizes = ["x".join(map(str, each)) for each in (source.output.shape, found)]
-        return result_for(
-            source,
-            run,
-            Status.FAILED,
-            cause=f"the scale or size differs: {sizes[0]} in the source, {sizes[1]} in the graph",
-        )
-    epsilon = max(source.dtype.epsilon, *(DType.of(x.dtype).epsilon for x in (run.input, run.output)))
-    if source.response.tables is not None:
-        response = probing.measure(graph, shape, source.dtype, epsilon)
-        if response.tables is not None:
-            return _decide_weights(source, run, response, epsilon)
+
+    shape = source.input.shape
+    output_shape = in_source_layout(run.output, pair.order, len(shape)).shape
+    if output_shape != source.output.shape:
+        in_source = "x".join(map(str, source.output.shape))
+        in_graph = "x".join(map(str, output_shape))
+        cause = f"the scale or size differs: {in_source} in the source, {in_graph} in the graph"
+        return result_for(source, run, Status.FAILED, cause=cause)
+
+    graph = pair.facing_source(function)
+    epsilon = max(source.dtype.epsilon, DType.of(run.input.dtype).epsilon, DType.of(run.output.dtype).epsilon)
+    if source.response.tables is None:
+        return _decide_samples(source, run, probing.sample(graph, shape, source.dtype), epsilon)
+    response = probing.measure(graph, shape, source.dtype, epsilon)
+    if response.tables is None:
         return _decide_samples(source, run, response.samples, epsilon)
-    return _decide_samples(source, run, probing.sample(graph, shape, source.dtype), epsilon)
+    return _decide_weights(source, run, response, epsilon)
 
 
 def _decide_weights(source: ProbedCall, run: SubgraphRun, response: probing.Response, epsilon: float) -> ResizeResult:
-    wanted, found, shape = source.response.tables or {}, response.tables or {}, source.input.shape
-    tables = {
-        axis: (wanted.get(axis) or identity(shape[axis]), found.get(axis) or identity(shape[axis]))
-        for axis in wanted | found
-    }
-    gains = {axis: max(a.gain(), b.gain(), 1) for axis, (a, b) in tables.items()}
-    errors = {axis: distance(a, b) for axis, (a, b) in tables.items()}
-    allowed = {
-        axis: allowances.for_measured_table(shape[axis], tables[axis][0].taps, epsilon) * gains[axis] for axis in tables
-    }
+    """Compare the tables and the fill values. Each axis is held to its own allowance; the totals are only reported."""
+    shape = source.input.shape
+    axes = _compare_axes(source.response, response, shape, epsilon)
+    gains = [axis.gain for axis in axes]
+    error = worst_case([axis.error for axis in axes], gains)
+    allowed = worst_case([axis.allowed for axis in axes], gains)
+    result = result_for(source, run, Status.PASSED, method="weights", error=error, allowed=allowed)
 
-    def total(parts: dict[int, float]) -> float:
-        return worst_case(list(parts.values()), list(gains.values()))
-
-    result = result_for(source, run, Status.PASSED, method="weights", error=total(errors), allowed=total(allowed))
-    worst = max(tables, key=lambda axis: errors[axis] / allowed[axis], default=None)
-    if worst is not None and errors[worst] > allowed[worst]:
-        result.status, result.cause = Status.FAILED, explain_difference(*tables[worst], shape[worst])
-        result.picture = pictures.picture(worst, *tables[worst])
+    worst = max(axes, key=lambda axis: axis.error / axis.allowed, default=None)
+    if worst is not None and worst.error > worst.allowed:
+        result.cause = explain_difference(worst.source, worst.graph, shape[worst.index])
+        result.picture = pictures.picture(worst.index, worst.source, worst.graph)
     elif not np.isclose(source.response.fill, response.fill, rtol=allowances.for_fill(epsilon), equal_nan=True):
-        result.status = Status.FAILED
         result.cause = f"the fill value is {source.response.fill:g} in the source, {response.fill:g} in the graph"
         result.error = abs(source.response.fill - response.fill)
-    if result.status is Status.FAILED:
-        a, b = (probing.predict(side, shape, source.dtype)[0] for side in (source.response, response))
-        result.heat = pictures.heat(np.abs(a - b), list(tables))
+    else:
+        return result
+
+    result.status = Status.FAILED
+    source_on_noise, _ = probing.predict(source.response, shape, source.dtype)
+    graph_on_noise, _ = probing.predict(response, shape, source.dtype)
+    result.heat = pictures.heat(np.abs(source_on_noise - graph_on_noise), [axis.index for axis in axes])
     return result
 
 
+def _compare_axes(
+    source: probing.Response, graph: probing.Response, shape: Sequence[int], epsilon: float
+) -> list[_AxisComparison]:
+    """Compare each axis for which either side has a table. A side without one leaves that axis as it is."""
+    assert source.tables is not None and graph.tables is not None
+    comparisons = []
+    for index in source.tables | graph.tables:
+        n = shape[index]
+        wanted = source.tables.get(index) or identity(n)
+        found = graph.tables.get(index) or identity(n)
+        gain = max(wanted.gain(), found.gain(), 1)
+        allowed = allowances.for_measured_table(n, wanted.taps, epsilon) * gain
+        comparisons.append(_AxisComparison(index, wanted, found, gain, distance(wanted, found), allowed))
+    return comparisons
+
+
 def _decide_samples(source: ProbedCall, run: SubgraphRun, found: list[np.ndarray], epsilon: float) -> ResizeResult:
+    """Compare what the graph gave on the sample inputs with what the source gives on them."""
     wanted = probing.predict(source.response, source.input.shape, source.dtype)
+    # For each output, the largest error over the samples.
     errors = np.max([_errors(a, b) for a, b in zip(wanted, found, strict=True)], axis=0)
-    is_integer = not DType.of(wanted[0].dtype).is_float
-    size = max(float(np.nanmax(np.abs(a.astype(np.float64)), initial=0)) for a in wanted)
-    allowed = source.levels if is_integer else allowances.for_samples(size, max(source.input.shape), epsilon)
-    result = result_for(
-        source, run, Status.PASSED, method="samples", error=float(errors.max(initial=0)), allowed=allowed
-    )
-    if errors.max(initial=0) > allowed:
-        amount = f"{errors.max():g} levels" if is_integer else f"{errors.max():.2g}"
-        result.status, result.heat = Status.FAILED, pictures.heat(errors)
+    error = float(errors.max(initial=0))
+
+    is_float = DType.of(wanted[0].dtype).is_float
+    if is_float:
+        magnitude = max(float(np.nanmax(np.abs(y.astype(np.float64)), initial=0)) for y in wanted)
+        allowed = allowances.for_samples(magnitude, max(source.input.shape), epsilon)
+    else:
+        allowed = source.levels
+
+    result = result_for(source, run, Status.PASSED, method="samples", error=error, allowed=allowed)
+    if error > allowed:
+        amount = f"{error:.2g}" if is_float else f"{error:g} levels"
+        result.status = Status.FAILED
         result.cause = f"{np.mean(errors > allowed):.1%} of its outputs differ from the source's, by up to {amount}"
+        result.heat = pictures.heat(errors)
     return result
 
 
 def _errors(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`|a − b|`, where equal infinities and two NaNs agree, and a NaN on one side alone is an infinite error."""
     a, b = a.astype(np.float64), b.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf))
+        agree = (a == b) | (np.isnan(a) & np.isnan(b))
+        return np.where(agree, 0, np.nan_to_num(np.abs(a - b), nan=np.inf))
 
 
 def _decide_constant(source: ProbedCall, run: SubgraphRun, precision: DType) -> ResizeResult:
-    """Its one input is known, so its one output decides."""
+    """Compare a resize that was folded into a constant with the source's result. It only ever has that one input."""
     error = Fingerprint.of(run.output).distance(source.output)
-    allowed = allowances.for_folded_constant(max(source.input.shape[-3:]), precision.epsilon)
-    status, cause = (
-        (Status.PASSED, "") if error <= allowed else (Status.FAILED, "the folded constant is not the source's result")
-    )
-    return result_for(source, run, status, method="constant", error=error, allowed=allowed, cause=cause)
+    longest = max(source.input.shape[-3:])
+    allowed = allowances.for_folded_constant(longest, precision.epsilon)
+    if error <= allowed:
+        return result_for(source, run, Status.PASSED, method="constant", error=error, allowed=allowed)
+    cause = "the folded constant is not the source's result"
+    return result_for(source, run, Status.FAILED, method="constant", error=error, allowed=allowed, cause=cause)

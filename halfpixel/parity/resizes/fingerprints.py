@@ -6,31 +6,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A prime, so that no image's period lines up with it.
+# Primes, so that no image's period lines up with them.
 _BUCKETS = 251
-_SIGNS = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (241, _BUCKETS))
+_TERMS_PER_BUCKET = 241
+# From the legacy generator, whose stream NumPy keeps for good, since recordings hold fingerprints.
+_SIGNS = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (_TERMS_PER_BUCKET, _BUCKETS))
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Signed sums over all the elements, so that a change to any of them shows."""
+    """A tensor's shape, and sums of its elements under fixed random signs. Every element is in one of the sums."""
 
     shape: tuple[int, ...]
     sums: np.ndarray
 
     @classmethod
     def of(cls, tensor: np.ndarray) -> Fingerprint:
+        """Fold the elements onto one block of the size of the signs, and sum each column of it with its signs."""
         flat = tensor.astype(np.float32, copy=False).ravel()
-        whole = flat.size - flat.size % _SIGNS.size
+        left_over = flat.size % _SIGNS.size
+        in_whole_blocks = flat.size - left_over
         with np.errstate(all="ignore"):
-            folded = flat[:whole].reshape(-1, _SIGNS.size).sum(axis=0)
-            folded[: flat.size - whole] += flat[whole:]
-            sums = (np.nan_to_num(folded, posinf=0, neginf=0).reshape(_SIGNS.shape) * _SIGNS).sum(
-                axis=0, dtype=np.float64
-            )
+            block = flat[:in_whole_blocks].reshape(-1, _SIGNS.size).sum(axis=0)
+            block[:left_over] += flat[in_whole_blocks:]
+            finite = np.nan_to_num(block, posinf=0, neginf=0)
+            signed = finite.reshape(_SIGNS.shape) * _SIGNS
+            sums = signed.sum(axis=0, dtype=np.float64)
         return cls(tensor.shape, sums)
 
     def distance(self, other: Fingerprint) -> float:
-        """Relative to the larger of the two: about 1e-6 for rounding, and about 1 for unrelated tensors."""
+        """How far apart the two are, relative to the larger: about 1e-6 for rounding, about 1 for unrelated tensors."""
         size = max(np.linalg.norm(self.sums), np.linalg.norm(other.sums))
-        return float(np.linalg.norm(self.sums - other.sums) / size) if size else 0.0
+        if size == 0:
+            return 0.0
+        return float(np.linalg.norm(self.sums - other.sums) / size)

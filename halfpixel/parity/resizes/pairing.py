@@ -1,8 +1,9 @@
-"""Pair the source's resizes with the artefact's, and decide each pair for all inputs."""
+"""Pair the source's resizes with the artefact's, by the tensors that flow into them."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,92 +20,161 @@ from halfpixel.shapes.specs import TensorSpec
 
 @dataclass(frozen=True)
 class Pair:
+    """One of the source's resizes, and the subgraph of the artefact that stands for it."""
+
     source: ProbedCall
     run: SubgraphRun
     # The artefact's axes in the source's order, where an exporter has moved the channels.
     order: tuple[int, ...]
 
     def facing_source(self, function: probing.Function) -> probing.Function:
+        """Wrap the artefact's side so that it takes and gives tensors in the source's layout."""
         assert self.run.input is not None
-        shape, order, rank = self.run.input.shape, self.order, len(self.source.input.shape)
+        reordered_shape = [self.run.input.shape[axis] for axis in self.order]
+        back_to_artefact = np.argsort(self.order)
+        rank = len(self.source.input.shape)
 
         def run(x: np.ndarray) -> np.ndarray:
-            y = function(np.ascontiguousarray(x.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))))
-            return with_rank(y.transpose(order), rank) if y.ndim == len(order) else y
+            given = np.ascontiguousarray(x.reshape(reordered_shape).transpose(back_to_artefact))
+            return in_source_layout(function(given), self.order, rank)
 
         return run
 
 
+@dataclass(frozen=True, order=True)
+class _Match:
+    """A way to pair one call with one run. Matches sort by these fields in turn, so that the best comes first."""
+
+    has_unrelated_input: bool
+    has_other_output_shape: bool
+    # Between the inputs' fingerprints. It is the same for all that differ only by rounding.
+    input_distance: float
+    # Between the two sides' places in their order of execution.
+    places_apart: int
+    source_index: int
+    run_index: int
+    order: tuple[int, ...]
+
+
 def pair_up(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> tuple[list[Pair], list[ResizeResult]]:
-    """By what flows in: its shape, then its values, then the order. Whatever is left is unpaired."""
-    by_size: dict[int, list[int]] = {}
-    for j, run in enumerate(runs):
-        by_size.setdefault((run.output if run.input is None else run.input).size, []).append(j)
-    prints: dict[tuple[int, tuple[int, ...]], Fingerprint] = {}
-    options = []
-    for i, source in enumerate(sources):
-        sizes = {math.prod(source.input.shape), math.prod(source.output.shape)}
-        for j in (j for size in sizes for j in by_size.get(size, [])):
-            options += [(*score, abs(i - j), i, j, order) for score, order in _scores(source, runs[j], j, prints)]
-    pairs, taken_sources, taken_runs = {}, set(), set()
-    for *_, i, j, order in sorted(options):
-        if i not in taken_sources and j not in taken_runs:
-            pairs[i] = Pair(sources[i], runs[j], order)
-            taken_sources.add(i)
-            taken_runs.add(j)
-    # An exporter computes a repeated call once.
-    for is_unrelated, resizes_otherwise, _, _, i, j, order in sorted(options):
-        if i not in pairs and not is_unrelated and not resizes_otherwise:
-            twin = next(pair.source for pair in pairs.values() if pair.run is runs[j])
-            if twin.output.distance(sources[i].output) == 0:
-                pairs[i] = Pair(sources[i], runs[j], order)
-    unpaired = [
-        result_for(
-            source, None, Status.UNPAIRED, cause="no such resize shows in the graph: it may be folded, or in a branch"
-        )
-        for i, source in enumerate(sources)
-        if i not in pairs
-    ]
-    unpaired += [
-        ResizeResult(status=Status.UNPAIRED, node=run.subgraph.name, cause="the source showed no such resize")
-        for j, run in enumerate(runs)
-        if j not in taken_runs and not run.subgraph.is_pooling
-    ]
-    return [pairs[i] for i in sorted(pairs)], unpaired
+    """Pair calls with runs, in the source's order, and give a result for each resize that is left unpaired.
 
+    What flows in decides: its shape, and then its values. The order of execution only breaks ties, since an
+    exporter may change it.
+    """
+    matches = sorted(_matches(sources, runs))
 
-def _scores(
-    source: ProbedCall, run: SubgraphRun, number: int, prints: dict[tuple[int, tuple[int, ...]], Fingerprint]
-) -> Iterator[tuple[tuple[bool, bool, float], tuple[int, ...]]]:
-    """Each order of axes in which the two fit, with how badly."""
-    x, wanted = (run.output, source.output) if run.input is None else (run.input, source.input)
-    axes, rank = tuple(range(x.ndim)), len(wanted.shape)
-    for order in dict.fromkeys([axes, (*axes[:1], *axes[2:], *axes[1:2])]):
-        if with_rank(x.transpose(order), rank).shape != wanted.shape:
+    chosen: dict[int, _Match] = {}
+    source_of_run: dict[int, ProbedCall] = {}
+    for match in matches:
+        if match.source_index not in chosen and match.run_index not in source_of_run:
+            chosen[match.source_index] = match
+            source_of_run[match.run_index] = sources[match.source_index]
+
+    # An exporter computes a repeated call once, so a call may share the run of another that gave the very same result.
+    for match in matches:
+        if match.source_index in chosen or match.has_unrelated_input or match.has_other_output_shape:
             continue
-        if (number, order) not in prints:
-            prints[number, order] = Fingerprint.of(x.transpose(order))
-        apart = prints[number, order].distance(wanted)
-        same_output = (
-            run.output.ndim == x.ndim and with_rank(run.output.transpose(order), rank).shape == source.output.shape
-        )
-        # A pooling node, or a resize to another size, is this resize only if the very same tensor flows in.
-        is_doubtful = run.subgraph.is_pooling or not same_output
-        if not is_doubtful or (apart < allowances.SAME_INPUT and (same_output or not run.subgraph.is_pooling)):
-            yield (apart > allowances.UNRELATED_INPUT, not same_output, max(apart, allowances.SAME_INPUT)), order
+        twin = source_of_run[match.run_index]
+        if twin.output.distance(sources[match.source_index].output) == 0:
+            chosen[match.source_index] = match
+
+    pairs = []
+    unpaired = []
+    for index, source in enumerate(sources):
+        if index in chosen:
+            pairs.append(Pair(source, runs[chosen[index].run_index], chosen[index].order))
+        else:
+            cause = "no such resize shows in the graph: it may be folded, or in a branch"
+            unpaired.append(result_for(source, None, Status.UNPAIRED, cause=cause))
+    for index, run in enumerate(runs):
+        # Most pooling nodes are no resize, so one that is left over is not reported.
+        if index not in source_of_run and not run.subgraph.is_pooling:
+            cause = "the source showed no such resize"
+            unpaired.append(ResizeResult(status=Status.UNPAIRED, node=run.subgraph.name, cause=cause))
+    return pairs, unpaired
 
 
-def with_rank(x: np.ndarray, rank: int) -> np.ndarray:
-    """Without leading axes of length one that the source doesn't have."""
-    return x.reshape(x.shape[x.ndim - rank :]) if x.ndim > rank and math.prod(x.shape[: x.ndim - rank]) == 1 else x
+def in_source_layout(x: np.ndarray, order: tuple[int, ...], rank: int) -> np.ndarray:
+    """One of the artefact's tensors with its axes in this order, less leading ones of length one beyond `rank`.
+
+    A tensor that has another number of axes than `order` is left as it is.
+    """
+    if x.ndim != len(order):
+        return x
+    x = x.transpose(order)
+    surplus = x.ndim - rank
+    if surplus > 0 and math.prod(x.shape[:surplus]) == 1:
+        return x.reshape(x.shape[surplus:])
+    return x
 
 
 def result_for(source: ProbedCall, run: SubgraphRun | None, status: Status, **details: object) -> ResizeResult:
-    spec = str(TensorSpec.fixed(source.dtype, source.input.shape))
-    known = {
-        "node": run and run.subgraph.name,
+    """A result that says where the resize is on both sides. `details` are further fields of `ResizeResult`."""
+    fields = {
+        "status": status,
+        "node": None if run is None else run.subgraph.name,
         "path": source.location.path,
         "line": source.location.line,
         "call": source.call,
+        "input": str(TensorSpec.fixed(source.dtype, source.input.shape)),
     }
-    return ResizeResult.model_validate({"status": status, "input": spec, **known, **details})
+    return ResizeResult.model_validate(fields | details)
+
+
+def _matches(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> Iterator[_Match]:
+    """Every way in which a call and a run may be the same resize."""
+    # Only tensors with as many elements can have the same shape, so the others need no look.
+    sources_by_size: dict[int, list[int]] = defaultdict(list)
+    for source_index, source in enumerate(sources):
+        for size in {math.prod(source.input.shape), math.prod(source.output.shape)}:
+            sources_by_size[size].append(source_index)
+
+    for run_index, run in enumerate(runs):
+        # A resize that was folded into a constant has no input, so there the outputs are compared.
+        is_folded = run.input is None
+        tensor = run.output if run.input is None else run.input
+        for order in _axis_orders(tensor.ndim):
+            # It reads the whole tensor, so it is made once, and only if some shape fits.
+            fingerprint = None
+            for source_index in sources_by_size[tensor.size]:
+                source = sources[source_index]
+                wanted = source.output if is_folded else source.input
+                rank = len(wanted.shape)
+                if in_source_layout(tensor, order, rank).shape != wanted.shape:
+                    continue
+                if fingerprint is None:
+                    fingerprint = Fingerprint.of(tensor.transpose(order))
+                distance = fingerprint.distance(wanted)
+                output_shape = in_source_layout(run.output, order, rank).shape
+                same_output_shape = run.output.ndim == tensor.ndim and output_shape == source.output.shape
+                if _is_plausible(run, distance, same_output_shape=same_output_shape):
+                    yield _Match(
+                        has_unrelated_input=distance > allowances.UNRELATED_INPUT,
+                        has_other_output_shape=not same_output_shape,
+                        input_distance=max(distance, allowances.SAME_INPUT),
+                        places_apart=abs(source_index - run_index),
+                        source_index=source_index,
+                        run_index=run_index,
+                        order=order,
+                    )
+
+
+def _axis_orders(rank: int) -> list[tuple[int, ...]]:
+    """The axes as they are, and with the channels moved from second to last, where that is another order."""
+    unchanged = tuple(range(rank))
+    if rank < 3:
+        return [unchanged]
+    channels_last = (0, *range(2, rank), 1)
+    return [unchanged, channels_last]
+
+
+def _is_plausible(run: SubgraphRun, input_distance: float, *, same_output_shape: bool) -> bool:
+    """Whether a run may stand for a call whose input has the same shape.
+
+    A pooling node, or a resize to another size, does so only if the very same tensor flows in.
+    """
+    same_input = input_distance < allowances.SAME_INPUT
+    if run.subgraph.is_pooling:
+        return same_input and same_output_shape
+    return same_input or same_output_shape

@@ -7,7 +7,7 @@ tells which. Axes that aren't resized carry many combs at once. Noise confirms t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,167 +22,33 @@ from halfpixel.shapes.specs import DType
 from halfpixel.sources.source import ObservedCall
 
 Function = Callable[[np.ndarray], np.ndarray]
+# Selects part of an output. The empty one selects all of it.
+_Index = tuple[slice | np.intp, ...]
+
 # Past this many runs for one axis, a resize is compared on samples.
 _MOST_RUNS = 2048
+# An output whose weights sum to less than this is taken to read no input.
+_NO_GAIN = 1e-3
+# On how many outputs along each axis all the tables together are tried.
+_OUTPUTS_CONFIRMED = 24
+# The first period has room for a cubic that is widened by the step, with some pixels to spare.
+_CUBIC_TAPS = 4
+_SPARE_PIXELS = 3
 
 
 @dataclass(frozen=True)
 class Response:
-    """All that a resize does to inputs of one shape: its tables, or else its outputs on `samples`' inputs."""
+    """All that a resize does to inputs of one shape: its tables, or else its outputs on `sample`'s inputs."""
 
+    # By axis. An axis without a table is left as it is.
     tables: dict[int, Table] | None = None
     fill: float = 0.0
     samples: list[np.ndarray] = field(default_factory=list)
 
 
-def measure(function: Function, shape: Sequence[int], dtype: DType, epsilon: float) -> Response:
-    """`epsilon` is that of the narrowest type that the function computes in."""
-    if dtype.is_float and 0 not in shape:
-        prober = _Prober(function, tuple(shape), dtype, epsilon)
-        if (tables := prober.tables()) is not None:
-            return Response(tables, prober.fill)
-    return Response(samples=sample(function, shape, dtype))
-
-
-def sample(function: Function, shape: Sequence[int], dtype: DType) -> list[np.ndarray]:
-    """Fixed point isn't linear, so it is run on noise, and on black and white noise, which makes it clip."""
-    x = _seeded(shape)
-    inputs = [x, x >> 7 if dtype.is_float else (x >> 7) * 255]
-    return [function((x / 255 if dtype.is_float else x).astype(dtype.numpy)) for x in inputs]
-
-
-def predict(response: Response, shape: Sequence[int], dtype: DType) -> list[np.ndarray]:
-    """What `sample` would give."""
-    tables = response.tables
-    if tables is None:
-        return response.samples
-    return sample(lambda x: _through(tables, x) + _holes(tables, x, response.fill), shape, dtype)
-
-
-def _seeded(shape: Sequence[int]) -> np.ndarray:
-    """From the legacy generator, whose stream NumPy keeps for good, so that recordings stay valid."""
-    return np.random.RandomState(0).randint(0, 256, shape, np.uint8)
-
-
-def _through(tables: dict[int, Table], x: np.ndarray) -> np.ndarray:
-    for axis, table in sorted(tables.items(), key=lambda item: len(item[1].indices) / x.shape[item[0]]):
-        x = table.apply(x, axis)
-    return x
-
-
-def _holes(tables: dict[int, Table], x: np.ndarray, fill: float) -> np.ndarray:
-    return np.where(np.abs(_through(tables, np.ones_like(x))) < 1e-3, fill, 0) if fill else np.zeros(())
-
-
-class _Prober:
-    def __init__(self, function: Function, shape: tuple[int, ...], dtype: DType, epsilon: float) -> None:
-        self._function, self._shape, self._dtype = function, shape, dtype
-        self._slack = allowances.for_probes(epsilon)
-        self._rng = np.random.default_rng(0)
-        # What comes out of nothing is the fill value, where there is one.
-        self._offset = self._raw(np.zeros(()))
-        filled = self._offset[self._offset != 0]
-        self.fill = float(filled[0]) if filled.size else 0.0
-        gains = self._run(np.ones(()))
-        self._output = gains.shape
-        # Along the other axes, outputs are read at a place where the weights sum to one.
-        self._anchor = np.unravel_index(np.argmin(np.abs(np.nan_to_num(gains) - 1)), gains.shape) if gains.size else ()
-        self._gain = float(gains[self._anchor]) if gains.size else 0.0
-
-    def tables(self) -> dict[int, Table] | None:
-        if len(self._output) != len(self._shape) or not abs(self._gain) > 1e-3:
-            return None
-        resized = [axis for axis, (n, o) in enumerate(zip(self._shape, self._output, strict=True)) if n != o]
-        x = noise(self._dtype, self._shape, self._rng)
-        y = self._run(x)
-        if (tables := self._tables_for(resized)) is not None and self._explains(tables, x, y):
-            return tables
-        # An axis may be blurred or shifted and keep its length.
-        active = [axis for axis in range(len(self._shape)) if axis in resized or not self._passes_through(axis)]
-        tables = self._tables_for(active) if active != resized else None
-        return tables if tables is not None and self._explains(tables, x, y) else None
-
-    def _tables_for(self, active: list[int]) -> dict[int, Table] | None:
-        tables = {}
-        for axis in active:
-            if (table := self._table(axis, active)) is None:
-                return None
-            # Each measurement includes the gain of all the axes; the product must include it once.
-            tables[axis] = table if axis == active[0] else Table(table.indices, table.weights / self._gain)
-        return tables
-
-    def _explains(self, tables: dict[int, Table], x: np.ndarray, y: np.ndarray) -> bool:
-        # A spread of outputs along each axis is enough, since every table was confirmed in full on its own.
-        picks = {axis: np.unique(np.linspace(0, self._output[axis] - 1, 24, dtype=int)) for axis in tables}
-        some = {axis: table.rows(picks[axis]) for axis, table in tables.items()}
-        for axis, pick in picks.items():
-            y = y.take(pick, axis)
-        return bool(np.allclose(_through(some, x), y, rtol=0, atol=self._slack * max(1, len(tables))))
-
-    def _passes_through(self, axis: int) -> bool:
-        line = noise(self._dtype, [self._shape[axis]], self._rng).astype(np.float64)
-        return bool(np.allclose(self._line(line, axis), line * self._gain, rtol=0, atol=self._slack))
-
-    def _table(self, axis: int, active: list[int]) -> Table | None:
-        n, o = self._shape[axis], self._output[axis]
-        line = noise(self._dtype, [n], self._rng).astype(np.float64)
-        wanted = self._line(line, axis)
-        period, ramp = 4 * math.ceil(n / o) + 3, None
-        while True:
-            period = min(period, n)
-            weights = self._combs(axis, active, period)
-            if weights is None:
-                return None
-            first = np.zeros(o, np.int64)
-            if period < n:
-                ramp = self._line(np.arange(n) / n, axis) * n if ramp is None else ramp
-                sums = weights.sum(axis=1)
-                centres = np.nan_to_num(ramp / np.where(np.abs(sums) > 1e-3, sums, 1))
-                first = np.clip(np.rint(centres - (period - 1) / 2), 0, n - period).astype(np.int64)
-            indices = first[:, None] + np.arange(period)
-            table = Table(indices, np.take_along_axis(weights, indices % period, axis=1))
-            if np.allclose(table.apply(line, 0), wanted, rtol=0, atol=self._slack):
-                return table.trimmed()
-            if period == n:
-                return None
-            period *= 2
-
-    def _combs(self, axis: int, active: list[int], period: int) -> np.ndarray | None:
-        """Each output's response to the comb of each phase."""
-        carriers = [length if other not in active else 1 for other, length in enumerate(self._shape)]
-        count = math.prod(carriers)
-        if period / count > _MOST_RUNS or period * self._output[axis] > MAX_TABLE:
-            return None
-        phases, teeth = np.arange(count).reshape(carriers), self._along(np.arange(self._shape[axis]) % period, axis)
-        read = tuple(
-            slice(at, at + 1) if other in active and other != axis else slice(None)
-            for other, at in enumerate(self._anchor)
-        )
-        columns = [
-            np.moveaxis(self._run(teeth == phases + start, read), axis, 0).reshape(-1, count)
-            for start in range(0, period, count)
-        ]
-        return np.concatenate(columns, axis=1)[:, :period]
-
-    def _line(self, values: np.ndarray, axis: int) -> np.ndarray:
-        read = tuple(slice(None) if other == axis else at for other, at in enumerate(self._anchor))
-        return self._run(self._along(values, axis), read)
-
-    def _along(self, values: np.ndarray, axis: int) -> np.ndarray:
-        return values.reshape([-1 if other == axis else 1 for other in range(len(self._shape))])
-
-    def _raw(self, x: np.ndarray) -> np.ndarray:
-        y = self._function(np.ascontiguousarray(np.broadcast_to(x.astype(self._dtype.numpy), self._shape)))
-        return y.astype(np.result_type(np.float32, y.dtype), copy=False)
-
-    def _run(self, x: np.ndarray, read: tuple[object, ...] = ()) -> np.ndarray:
-        y, offset = self._raw(x)[read], self._offset[read]  # type: ignore[index]
-        return np.where(offset == 0, y, 0)
-
-
 @dataclass(frozen=True)
 class ProbedCall:
-    """One resize of the source, at one shape."""
+    """One resize of the source at one shape, with all that is needed to pair and judge it without the framework."""
 
     location: Location
     call: str
@@ -190,18 +56,243 @@ class ProbedCall:
     input: Fingerprint
     output: Fingerprint
     response: Response
+    # By how many levels an integer result may differ in a right conversion.
     levels: int = 0
 
     @classmethod
     def of(cls, seen: ObservedCall) -> ProbedCall:
+        """Probe a call that the source was seen to make."""
         dtype = DType.of(seen.input.dtype)
-        response = measure(seen.rerun, seen.input.shape, dtype, max(dtype.epsilon, DType.of(seen.output.dtype).epsilon))
+        epsilon = max(dtype.epsilon, DType.of(seen.output.dtype).epsilon)
+        response = measure(seen.rerun, seen.input.shape, dtype, epsilon)
         return cls(
-            seen.location,
-            seen.call,
-            dtype,
-            Fingerprint.of(seen.input),
-            Fingerprint.of(seen.output),
-            response,
-            seen.levels,
+            location=seen.location,
+            call=seen.call,
+            dtype=dtype,
+            input=Fingerprint.of(seen.input),
+            output=Fingerprint.of(seen.output),
+            response=response,
+            levels=seen.levels,
         )
+
+
+def measure(function: Function, shape: Sequence[int], dtype: DType, epsilon: float) -> Response:
+    """Find the function's tables, or sample it where it is not linear and separable, or not on floats.
+
+    `epsilon` is that of the narrowest type that the function computes in.
+    """
+    if dtype.is_float and 0 not in shape:
+        prober = _Prober(function, tuple(shape), dtype, epsilon)
+        tables = prober.tables()
+        if tables is not None:
+            return Response(tables, prober.fill)
+    return Response(samples=sample(function, shape, dtype))
+
+
+def sample(function: Function, shape: Sequence[int], dtype: DType) -> list[np.ndarray]:
+    """The function's outputs on two fixed inputs: noise, and noise of two levels.
+
+    Fixed point isn't linear, so it has no tables. Its two levels are black and white, which makes it clip.
+    """
+    # The legacy generator, whose stream NumPy keeps for good, so that recordings stay valid.
+    levels = np.random.RandomState(0).randint(0, 256, shape, np.uint8)
+    top_bits = levels >> 7
+    inputs = [levels / 255, top_bits / 255] if dtype.is_float else [levels, top_bits * 255]
+    return [function(x.astype(dtype.numpy)) for x in inputs]
+
+
+def predict(response: Response, shape: Sequence[int], dtype: DType) -> list[np.ndarray]:
+    """What `sample` would give for the resize that has this response."""
+    tables = response.tables
+    if tables is None:
+        return response.samples
+    return sample(lambda x: _apply(tables, x) + _fill_values(tables, x, response.fill), shape, dtype)
+
+
+def _apply(tables: Mapping[int, Table], x: np.ndarray) -> np.ndarray:
+    """Apply each axis's table. The axis that shrinks most goes first, which leaves the least work for the others."""
+    growth = {axis: len(table.indices) / x.shape[axis] for axis, table in tables.items()}
+    for axis in sorted(tables, key=lambda axis: growth[axis]):
+        x = tables[axis].apply(x, axis)
+    return x
+
+
+def _fill_values(tables: Mapping[int, Table], x: np.ndarray, fill: float) -> np.ndarray:
+    """The fill value at the outputs that read no input, and zero at the others."""
+    if not fill:
+        return np.zeros(())
+    gains = _apply(tables, np.ones_like(x))
+    return np.where(np.abs(gains) < _NO_GAIN, fill, 0)
+
+
+class _Prober:
+    """Measures the tables of one function on inputs of one shape.
+
+    A probe for one axis is constant along the other resized axes, and its result is read there at one place, the
+    anchor. What is read is the axis's own response, times the sum of the other axes' weights at the anchor.
+    """
+
+    def __init__(self, function: Function, shape: tuple[int, ...], dtype: DType, epsilon: float) -> None:
+        self._function = function
+        self._shape = shape
+        self._dtype = dtype
+        self._allowance = allowances.for_probes(epsilon)
+        self._rng = np.random.default_rng(0)
+
+        # What comes out of nothing is the fill value, where there is one.
+        self._on_zeros = self._call(np.zeros(()))
+        filled = self._on_zeros[self._on_zeros != 0]
+        self.fill = float(filled[0]) if filled.size else 0.0
+
+        # On ones, each output is the sum of its weights. The anchor is where that is nearest to one.
+        gains = self._probe(np.ones(()))
+        self._output_shape = gains.shape
+        self._anchor: tuple[np.intp, ...] = ()
+        self._gain = 0.0
+        if gains.size:
+            nearest_to_one = np.argmin(np.abs(np.nan_to_num(gains) - 1))
+            self._anchor = np.unravel_index(nearest_to_one, gains.shape)
+            self._gain = float(gains[self._anchor])
+
+    def tables(self) -> dict[int, Table] | None:
+        """A table for each axis that the function changes, or None if no tables reproduce it on noise."""
+        rank = len(self._shape)
+        has_gain = abs(self._gain) > _NO_GAIN
+        if len(self._output_shape) != rank or not has_gain:
+            return None
+        x = noise(self._dtype, self._shape, self._rng)
+        y = self._probe(x)
+
+        resized = [axis for axis in range(rank) if self._shape[axis] != self._output_shape[axis]]
+        tables = self._tables_for(resized)
+        if tables is not None and self._explains(tables, x, y):
+            return tables
+
+        # An axis may be blurred or shifted and keep its length.
+        changed = [axis for axis in range(rank) if axis in resized or not self._passes_through(axis)]
+        if changed == resized:
+            return None
+        tables = self._tables_for(changed)
+        if tables is not None and self._explains(tables, x, y):
+            return tables
+        return None
+
+    def _tables_for(self, changed: list[int]) -> dict[int, Table] | None:
+        """The tables of these axes, on the assumption that the function leaves all others as they are."""
+        tables: dict[int, Table] = {}
+        for axis in changed:
+            table = self._table(axis, changed)
+            if table is None:
+                return None
+            # Each measurement includes the gain of all the axes. Their product must include it once, in the first.
+            if tables:
+                table = Table(table.indices, table.weights / self._gain)
+            tables[axis] = table
+        return tables
+
+    def _explains(self, tables: Mapping[int, Table], x: np.ndarray, y: np.ndarray) -> bool:
+        """Whether the tables together turn `x` into `y`, which they don't for a function that isn't separable.
+
+        A spread of outputs along each axis is enough, since every table was confirmed in full on its own.
+        """
+        some_rows = {}
+        for axis, table in tables.items():
+            outputs = np.unique(np.linspace(0, self._output_shape[axis] - 1, _OUTPUTS_CONFIRMED, dtype=int))
+            some_rows[axis] = table.rows(outputs)
+            y = y.take(outputs, axis)
+        allowance = self._allowance * max(1, len(tables))
+        return bool(np.allclose(_apply(some_rows, x), y, rtol=0, atol=allowance))
+
+    def _passes_through(self, axis: int) -> bool:
+        """Whether a line of noise along an axis that keeps its length comes out as it went in, but for the gain."""
+        line = self._noise_along(axis)
+        return bool(np.allclose(self._probe_line(line, axis), line * self._gain, rtol=0, atol=self._allowance))
+
+    def _table(self, axis: int, changed: list[int]) -> Table | None:
+        """Measure one axis's table, with ever longer periods until it reproduces a line of noise.
+
+        A period that is shorter than the filter puts several teeth under one output, whose weights then add up.
+        """
+        n, o = self._shape[axis], self._output_shape[axis]
+        line = self._noise_along(axis)
+        wanted = self._probe_line(line, axis)
+        period = min(_CUBIC_TAPS * math.ceil(n / o) + _SPARE_PIXELS, n)
+        on_ramp = None
+        while True:
+            by_phase = self._probe_combs(axis, changed, period)
+            if by_phase is None:
+                return None
+            if period == n:
+                starts = np.zeros(o, np.int64)
+            else:
+                if on_ramp is None:
+                    on_ramp = self._probe_line(np.arange(n) / n, axis) * n
+                starts = _window_starts(by_phase, on_ramp, n)
+            indices = starts[:, None] + np.arange(period)
+            table = Table(indices, np.take_along_axis(by_phase, indices % period, axis=1))
+            if np.allclose(table.apply(line, 0), wanted, rtol=0, atol=self._allowance):
+                return table.trimmed()
+            if period == n:
+                return None
+            period = min(2 * period, n)
+
+    def _probe_combs(self, axis: int, changed: list[int], period: int) -> np.ndarray | None:
+        """Each output's response to the comb of each phase, as `[output, phase]`. None if that is past the limits."""
+        # Each place on the unchanged axes carries a comb of another phase, so one run measures many.
+        carrier_shape = [1 if other in changed else length for other, length in enumerate(self._shape)]
+        phases_per_run = math.prod(carrier_shape)
+        if period / phases_per_run > _MOST_RUNS or period * self._output_shape[axis] > MAX_TABLE:
+            return None
+        carried_phases = np.arange(phases_per_run).reshape(carrier_shape)
+        pixel_phases = self._along(np.arange(self._shape[axis]) % period, axis)
+
+        read = [slice(None)] * len(self._shape)
+        for other in changed:
+            if other != axis:
+                read[other] = slice(self._anchor[other], self._anchor[other] + 1)
+
+        columns = []
+        for first_phase in range(0, period, phases_per_run):
+            combs = pixel_phases == carried_phases + first_phase
+            y = self._probe(combs, tuple(read))
+            columns.append(np.moveaxis(y, axis, 0).reshape(-1, phases_per_run))
+        return np.concatenate(columns, axis=1)[:, :period]
+
+    def _probe_line(self, values: np.ndarray, axis: int) -> np.ndarray:
+        """The line through the anchor of the response to an input that varies only along this axis."""
+        read: list[slice | np.intp] = list(self._anchor)
+        read[axis] = slice(None)
+        return self._probe(self._along(values, axis), tuple(read))
+
+    def _probe(self, x: np.ndarray, read: _Index = ()) -> np.ndarray:
+        """A part of the function's output, with zeros in place of the fill value, so that what is left is linear."""
+        y = self._call(x)[read]
+        return np.where(self._on_zeros[read] == 0, y, 0)
+
+    def _call(self, x: np.ndarray) -> np.ndarray:
+        """The function's output, in float32 or wider, for `x` broadcast to the input's shape."""
+        whole = np.broadcast_to(x.astype(self._dtype.numpy), self._shape)
+        y = self._function(np.ascontiguousarray(whole))
+        return y.astype(np.result_type(np.float32, y.dtype), copy=False)
+
+    def _noise_along(self, axis: int) -> np.ndarray:
+        """A line of noise as long as the axis, with values that the input's type holds exactly."""
+        return noise(self._dtype, [self._shape[axis]], self._rng).astype(np.float64)
+
+    def _along(self, values: np.ndarray, axis: int) -> np.ndarray:
+        """The vector, shaped to broadcast along one axis of the input."""
+        shape = [1] * len(self._shape)
+        shape[axis] = -1
+        return values.reshape(shape)
+
+
+def _window_starts(by_phase: np.ndarray, on_ramp: np.ndarray, n: int) -> np.ndarray:
+    """For each output, the first pixel of the one period that holds its taps.
+
+    The combs give a tap's place only within the period. The response to a ramp gives the centre of the taps.
+    """
+    period = by_phase.shape[1]
+    gains = by_phase.sum(axis=1)
+    centres = np.nan_to_num(on_ramp / np.where(np.abs(gains) > _NO_GAIN, gains, 1))
+    starts: np.ndarray = np.clip(np.rint(centres - (period - 1) / 2), 0, n - period)
+    return starts.astype(np.int64)
