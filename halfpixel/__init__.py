@@ -8,37 +8,40 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 if TYPE_CHECKING:
     from halfpixel.convert.add_resize import add_resize
     from halfpixel.convert.api import explain, to_onnx, to_tensorrt
+    from halfpixel.convert.decisions import Decision, NativeSettings
+    from halfpixel.convert.results import EngineResult, OnnxResult
     from halfpixel.diagnostics.identification import identify
     from halfpixel.parity.api import check, record
+    from halfpixel.parity.reference.recording import Recording
+    from halfpixel.parity.report import Report
+    from halfpixel.parity.report.results import Backend, Finding, OutputResult, ResizeResult, Role, Status
 
 __version__ = "0.1.0"
 __all__ = [
-    "HalfpixelError",
-    "UnavailableError",
-    "add_resize",
-    "check",
-    "explain",
-    "identify",
-    "record",
-    "to_onnx",
-    "to_tensorrt",
-]
+    "Backend", "Decision", "EngineResult", "Finding", "HalfpixelError", "NativeSettings", "OnnxResult", "OutputResult",
+    "Recording", "Report", "ResizeResult", "Role", "Status", "UnavailableError",
+    "add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt",
+]  # fmt: skip
 
-_HOMES = {
-    "add_resize": "convert.add_resize",
-    "check": "parity.api",
-    "explain": "convert.api",
-    "identify": "diagnostics.identification",
-    "record": "parity.api",
-    "to_onnx": "convert.api",
-    "to_tensorrt": "convert.api",
+# A module is imported when one of its names is first used, since ONNX takes seconds and `--help` needs none of it.
+_MODULES = {
+    "convert.add_resize": ("add_resize",),
+    "convert.api": ("explain", "to_onnx", "to_tensorrt"),
+    "convert.decisions": ("Decision", "NativeSettings"),
+    "convert.results": ("EngineResult", "OnnxResult"),
+    "diagnostics.identification": ("identify",),
+    "parity.api": ("check", "record"),
+    "parity.reference.recording": ("Recording",),
+    "parity.report": ("Report",),
+    "parity.report.results": ("Backend", "Finding", "OutputResult", "ResizeResult", "Role", "Status"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'halfpixel' has no attribute {name!r}")
-    return getattr(import_module(f"halfpixel.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"halfpixel.{module}"), name)
+    raise AttributeError(f"module 'halfpixel' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -4,11 +4,17 @@ from typing import Any
 
 from halfpixel.errors import UnavailableError
 from halfpixel.parity.api import check
-from halfpixel.parity.report.results import Report, Status
+from halfpixel.parity.report import Report
+from halfpixel.parity.report.results import Status
 
 
-def assert_parity(source: Any, converted: Any, example_inputs: Any = None, **options: Any) -> Report:
-    """`halfpixel.check`, raising `AssertionError` if parity fails and `UnavailableError` if nothing was checked."""
+def assert_parity(source: object, converted: object, example_inputs: object = None, **options: Any) -> Report:
+    """Check `converted` against `source`. `example_inputs` and the `options` are those of `halfpixel.check`.
+
+    Raises:
+        AssertionError: Parity fails. The message has the whole report.
+        UnavailableError: Nothing was checked.
+    """
     __tracebackhide__ = True
     report = check(source, converted, example_inputs, **options)
     if report.status is Status.FAILED:

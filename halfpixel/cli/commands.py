@@ -1,26 +1,34 @@
-"""The commands."""
+"""The commands. Each parses its options, calls one function of the package, and prints the result."""
 
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import halfpixel
 from halfpixel.cli import options
-from halfpixel.cli.options import FILE, Given, choice
-from halfpixel.errors import UnavailableError
+from halfpixel.cli.options import (
+    FILE,
+    PRECISIONS,
+    TARGETS,
+    BuildFlags,
+    CheckFlags,
+    ReportFlags,
+    SourceFlags,
+    TensorRTFlags,
+    TrialFlags,
+)
+from halfpixel.errors import HalfpixelError, UnavailableError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from halfpixel.cli.screen import Screen
-    from halfpixel.parity.report.results import Report
 
 _PARITY_FAILS = 1
-_PRECISIONS = choice("fp32", "fp16", "bf16")
-_TARGETS = choice("tensorrt", "onnxruntime")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -38,83 +46,129 @@ def main() -> None:
 @options.source
 @click.option("-o", "--output", type=FILE, help="The ONNX file to write.")
 @click.option("--engine", type=FILE, help="The TensorRT engine to build.")
-@click.option("--target", type=_TARGETS, default="tensorrt", show_default=True, help="Where the graph must be exact.")
-@click.option("--precision", type=_PRECISIONS, default="fp32", show_default=True)
+@click.option("--target", type=TARGETS, default="tensorrt", show_default=True, help="Where the graph must be exact.")
+@click.option("--precision", type=PRECISIONS, default="fp32", show_default=True)
 @click.option("--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes, operators or modules that stay in float32.")
 @click.option("--opset", type=int, default=18, show_default=True)
 @click.option("--input-names", multiple=True, metavar="NAME,…")
 @click.option("--output-names", multiple=True, metavar="NAME,…")
 @options.tensorrt
-@click.option("--profile", multiple=True, metavar="SHAPES", help="An optimisation profile within the declared shapes.")
-@click.option("--workspace", metavar="SIZE", help="The builder's workspace limit, such as 2G.")
-@click.option("--timing-cache", type=FILE, help="Read this timing cache if it is there, and update it.")
+@options.build
 @click.option("--check/--no-check", default=True, help="Check the result against the source. On by default.")
 @options.checking
+@options.trials
+@options.reports
 @options.verbose
-def convert(**values: Any) -> None:
+def convert(
+    *,
+    source: SourceFlags,
+    output: Path | None,
+    engine: Path | None,
+    target: str,
+    precision: str,
+    keep_fp32: tuple[str, ...],
+    opset: int,
+    input_names: tuple[str, ...],
+    output_names: tuple[str, ...],
+    tensorrt: TensorRTFlags,
+    build: BuildFlags,
+    check: bool,
+    checking: CheckFlags,
+    trials: TrialFlags,
+    reports: ReportFlags,
+    verbose: bool,
+) -> None:
     """Convert SOURCE, or repair an ONNX file, and check the result."""
-    given = Given(values)
-    with _session(given) as screen:
-        from halfpixel.cli import converting
+    with _session(verbose) as screen:
+        from halfpixel import workflow
+        from halfpixel.cli import summaries
+        from halfpixel.convert.options import ConversionOptions
+        from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
 
-        report = converting.convert(given, screen)
-        if report is not None:
-            _write_reports(report, given)
-            if report.status == "failed":
-                raise SystemExit(_PARITY_FAILS)
+        conversion = ConversionOptions.parse(target, precision, opset, keep_fp32)
+        if not (output or engine):
+            raise HalfpixelError("say what to write: -o model.onnx, --engine model.engine, or both")
+        if output and output.suffix.lower() in ENGINE_SUFFIXES:
+            raise HalfpixelError(f"-o is for the ONNX file; for an engine write --engine {output}")
+        if engine and not conversion.target.builds_engines:
+            raise HalfpixelError(f"--engine conflicts with --target {target}, whose graph may be wrong in TensorRT")
+        if not engine and build.are_given:
+            raise HalfpixelError("--profile, --workspace and --timing-cache are for an engine; add --engine")
+        if not check and (reports.paths or checking.require_gpu):
+            raise HalfpixelError("--no-check conflicts with --require-gpu and with the reports")
+        results = list(filter(None, [output, engine]))
+        source.require_distinct([*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache])
+
+        job = workflow.Job(
+            source=source.parse(input_names, output_names),
+            conversion=conversion,
+            onnx_path=output,
+            engine_path=engine,
+            engine=build.parse(tensorrt) if engine else None,
+            check=checking.parse(trials, tensorrt) if check else None,
+        )
+        outcome = workflow.convert_and_check(job, lambda onnx: screen.show(summaries.conversion(onnx)))
+        for text in summaries.outcome(outcome):
+            screen.show(text)
+        if outcome.refusal:
+            raise outcome.refusal
+        if outcome.report is not None:
+            reports.write(outcome.report)
+        if outcome.has_failed:
+            raise SystemExit(_PARITY_FAILS)
 
 
 @main.command()
 @options.source
 @click.argument("converted", type=FILE)
-@click.option(
-    "--target", type=_TARGETS, help="tensorrt: fail if TensorRT would refuse the file. onnxruntime: no audit."
-)
-@click.option("--precision", type=_PRECISIONS, help="Sets the tolerance for an engine. An ONNX file shows its own.")
+@click.option("--target", type=TARGETS, help="tensorrt: fail if TensorRT would refuse the file. onnxruntime: no audit.")
+@click.option("--precision", type=PRECISIONS, help="Sets the tolerance for an engine. An ONNX file shows its own.")
 @options.tensorrt
 @options.checking
+@options.trials
+@options.reports
 @options.verbose
-def check(**values: Any) -> None:
+def check(
+    *,
+    source: SourceFlags,
+    converted: Path,
+    target: str | None,
+    precision: str | None,
+    tensorrt: TensorRTFlags,
+    checking: CheckFlags,
+    trials: TrialFlags,
+    reports: ReportFlags,
+    verbose: bool,
+) -> None:
     """Check anybody's .onnx or .engine against SOURCE, or against a recording of it."""
-    given = Given(values)
-    with _session(given) as screen:
-        given.require_outputs(*given.reports.values(), also_read=[given.converted])
-        report = halfpixel.check(
-            given.source,
-            given.converted,
-            given.inputs or None,
-            shapes=given.shapes,
-            preprocess=given.preprocess,
-            target=given.target,
-            precision=given.precision,
-            **given.check_options,
-        )
+    with _session(verbose) as screen:
+        from halfpixel.parity.session import run_check
+
+        source.require_distinct(reports.paths, also_read=[converted])
+        report = run_check(source.parse(), converted, checking.parse(trials, tensorrt, target, precision))
         screen.show(report)
-        _write_reports(report, given)
+        reports.write(report)
         if not report.passed:
-            could_not_run = report.status == "not run" and report.backends[0].reason
-            raise SystemExit(UnavailableError.exit_code if could_not_run else _PARITY_FAILS)
+            raise SystemExit(UnavailableError.exit_code if report.was_prevented else _PARITY_FAILS)
 
 
 @main.command()
 @options.source
-@click.option("--target", type=_TARGETS, default="tensorrt", show_default=True)
-@click.option("--json", is_flag=True, help="Print JSON.")
+@click.option("--target", type=TARGETS, default="tensorrt", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @options.verbose
-def explain(**values: Any) -> None:
+def explain(*, source: SourceFlags, target: str, as_json: bool, verbose: bool) -> None:
     """Say what each resize of SOURCE becomes, and what to set on an ONNX Resize or an IResizeLayer."""
-    given = Given(values)
-    with _session(given) as screen:
-        from halfpixel.cli.summaries import explanation
+    with _session(verbose) as screen:
+        from halfpixel.cli import summaries
+        from halfpixel.convert import conversion
+        from halfpixel.convert.options import ConversionOptions
 
-        decisions = halfpixel.explain(
-            given.source, given.inputs or None, shapes=given.shapes, target=given.target, preprocess=given.preprocess
-        )
-        screen.show(
-            json.dumps([decision.to_dict() for decision in decisions], indent=2)
-            if given.json
-            else explanation(decisions)
-        )
+        decisions = conversion.decide(source.parse().load(), ConversionOptions.parse(target))
+        if as_json:
+            screen.show(json.dumps([decision.to_dict() for decision in decisions], indent=2))
+        else:
+            screen.show(summaries.explanation(decisions))
 
 
 @main.command()
@@ -122,37 +176,32 @@ def explain(**values: Any) -> None:
 @click.option("-o", "--output", type=FILE, required=True, help="The recording to write.")
 @options.trials
 @options.verbose
-def record(**values: Any) -> None:
+def record(*, source: SourceFlags, output: Path, trials: TrialFlags, verbose: bool) -> None:
     """Save SOURCE's side of a check, for a machine that has a GPU and no framework."""
-    given = Given(values)
-    with _session(given) as screen:
-        given.require_outputs(given.output)
-        recording = halfpixel.record(
-            given.source,
-            given.inputs or None,
-            shapes=given.shapes,
-            preprocess=given.preprocess,
-            only_given_inputs=given.only_given_inputs,
-            seed=given.seed,
-        )
-        recording.save(given.output)
-        screen.show(f"Wrote {given.output}, with {'; '.join(trial.label for trial in recording.trials())}")
+    with _session(verbose) as screen:
+        from halfpixel.parity.reference.recording import Recording
+
+        source.require_distinct([output])
+        recording = Recording.of(source.parse().open({}, only_given=trials.only_given_inputs, seed=trials.seed))
+        recording.save(output)
+        screen.show(f"Wrote {output}, with {'; '.join(trial.label for trial in recording.trials())}")
 
 
 @main.command()
 @click.option("--input", type=FILE, required=True, help="What went into the resize: .npy or an image.")
 @click.option("--output", type=FILE, required=True, help="What came out.")
-@click.option("--json", is_flag=True, help="Print one JSON list.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON list.")
 @options.verbose
-def identify(**values: Any) -> None:
+def identify(*, input: Path, output: Path, as_json: bool, verbose: bool) -> None:
     """Say which resize turned one array into another, as descriptors, best first."""
-    given = Given(values)
-    with _session(given) as screen:
+    with _session(verbose) as screen:
         from halfpixel.sources.examples import read_array
 
-        found = halfpixel.identify(read_array(given.input), read_array(given.output))
-        if found or given.json:
-            screen.show(json.dumps(found, indent=2) if given.json else "\n".join(map(json.dumps, found)))
+        found = halfpixel.identify(read_array(input), read_array(output))
+        if as_json:
+            screen.show(json.dumps(found, indent=2))
+        elif found:
+            screen.show("\n".join(map(json.dumps, found)))
         if not found:
             screen.show("Nothing fits: no resize that halfpixel knows gives this output.", is_error=True)
             raise SystemExit(_PARITY_FAILS)
@@ -161,35 +210,26 @@ def identify(**values: Any) -> None:
 @main.command()
 @click.option("--selftest", is_flag=True, help="Run every native setting and exact form on this machine's back ends.")
 @options.verbose
-def doctor(**values: Any) -> None:
+def doctor(*, selftest: bool, verbose: bool) -> None:
     """Say what this machine can do, and name the traps in its installation."""
-    given = Given(values)
-    with _session(given) as screen:
+    with _session(verbose) as screen:
+        from halfpixel.cli import summaries
         from halfpixel.diagnostics.doctor import examine
-        from halfpixel.diagnostics.selftest import selftest
+        from halfpixel.diagnostics.selftest import run_selftest
 
-        for seen in list(examine()):
-            screen.show(f"  {'warning' if seen.is_warning else 'ok':8}{seen.subject}: {seen.text}")
-        outcomes = list(selftest()) if given.selftest else []
-        for outcome in outcomes:
-            counted = f"{outcome.compared - len(outcome.differences)} of {outcome.compared} match the tables; "
-            screen.show(f"{outcome.backend}: {counted * bool(outcome.compared)}{outcome.remark}")
-            for difference in outcome.differences:
-                screen.show(f"  failed  {difference}")
+        screen.show(summaries.observations(examine()))
+        if not selftest:
+            return
+        outcomes = run_selftest()
+        screen.show(summaries.selftest(outcomes))
         if any(outcome.differences for outcome in outcomes):
             raise SystemExit(_PARITY_FAILS)
-        if outcomes and not any(outcome.compared for outcome in outcomes):
+        if not any(outcome.compared for outcome in outcomes):
             raise UnavailableError("there is no back end to test; run: pip install 'halfpixel[cpu]'")
 
 
-def _session(given: Given) -> AbstractContextManager[Screen]:
+def _session(verbose: bool) -> AbstractContextManager[Screen]:
+    """The terminal. Like the rest of the package, it is imported only once a command runs."""
     from halfpixel.cli.screen import session
 
-    return session(given.verbose)
-
-
-def _write_reports(report: Report, given: Given) -> None:
-    from halfpixel import files
-
-    for kind, path in given.reports.items():
-        files.write(path, getattr(report, f"to_{kind}")())
+    return session(verbose)

@@ -1,33 +1,176 @@
-"""Options that several commands share, and how their text becomes the API's arguments."""
+"""Groups of options that several commands share. Each reaches its command as one typed value.
+
+A group's methods turn its text into the package's own options. They import the package only then, so that `--help` is
+quick.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from halfpixel import files
 from halfpixel.errors import HalfpixelError
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from halfpixel.convert.options import EngineOptions
+    from halfpixel.parity.options import CheckOptions
+    from halfpixel.parity.reference.loading import NamedSource
+    from halfpixel.parity.report import Report
+
+Command = Callable[..., None]
 FILE = click.Path(path_type=Path)
-
-
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-def choice(*names: str) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
-
+PRECISIONS = click.Choice(["fp32", "fp16", "bf16"], case_sensitive=False)
+TARGETS = click.Choice(["tensorrt", "onnxruntime"], case_sensitive=False)
 
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show the exporters' own output, and tracebacks.")
-source = _together(
+
+
+def _group(name: str, kind: type, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """A decorator that adds these options, and passes their values on as one `kind`, under this `name`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def grouped(**values: Any) -> None:
+            own = {field.name: values.pop(field.name) for field in fields(kind)}
+            command(**values, **{name: kind(**own)})
+
+        decorated: Command = grouped
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class SourceFlags:
+    """The source, its shapes, its input files and its pipeline."""
+
+    source: str
+    shape: tuple[str, ...]
+    min_shapes: str | None
+    opt_shapes: str | None
+    max_shapes: str | None
+    inputs: tuple[Path, ...]
+    preprocess: str | None
+
+    def parse(self, input_names: Sequence[str] = (), output_names: Sequence[str] = ()) -> NamedSource:
+        from halfpixel.parity.reference.loading import NamedSource
+        from halfpixel.shapes.notation import parse_trtexec
+        from halfpixel.sources.request import Request
+
+        ends = (self.min_shapes, self.opt_shapes, self.max_shapes)
+        if any(ends) and self.shape:
+            raise HalfpixelError("--shape conflicts with --min-shapes, --opt-shapes and --max-shapes; use one way")
+        shapes = parse_trtexec(*ends) if any(ends) else _shapes(self.shape)
+        request = Request.parse(self.inputs or None, shapes, _names(input_names), _names(output_names))
+        return NamedSource(self.source, request, self.preprocess)
+
+    def require_distinct(self, outputs: Sequence[Path | None], also_read: Sequence[Path] = ()) -> None:
+        """Before any work: each output can be written, and is no input and no other output."""
+        # In `file.py:name`, the file is what is read.
+        named = [self.source, self.source.rpartition(":")[0], self.preprocess]
+        read = [*map(Path, filter(None, named)), *self.inputs, *also_read]
+        files.require_distinct(list(filter(None, outputs)), read)
+
+
+@dataclass(frozen=True)
+class TrialFlags:
+    """Which inputs the source is run on."""
+
+    only_given_inputs: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class TensorRTFlags:
+    """Which TensorRT is used, and with what plugins."""
+
+    builder: str | None
+    plugins: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class BuildFlags:
+    """How an engine is built."""
+
+    profile: tuple[str, ...]
+    workspace: str | None
+    timing_cache: Path | None
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self.profile or self.workspace or self.timing_cache)
+
+    def parse(self, tensorrt: TensorRTFlags) -> EngineOptions:
+        from halfpixel.convert.options import EngineOptions
+
+        profiles = [_shapes([profile]) for profile in self.profile]
+        return EngineOptions.parse(tensorrt.builder, profiles, self.workspace, self.timing_cache, tensorrt.plugins)
+
+
+@dataclass(frozen=True)
+class CheckFlags:
+    """What a check compares, and within what."""
+
+    atol: tuple[str, ...]
+    rtol: tuple[str, ...]
+    outputs: tuple[str, ...]
+    require_gpu: bool
+
+    def parse(
+        self, trials: TrialFlags, tensorrt: TensorRTFlags, target: str | None = None, precision: str | None = None
+    ) -> CheckOptions:
+        from halfpixel.parity.options import CheckOptions
+
+        return CheckOptions.parse(
+            atol=_tolerances(self.atol),
+            rtol=_tolerances(self.rtol),
+            outputs=_names(self.outputs),
+            only_given_inputs=trials.only_given_inputs,
+            target=target,
+            precision=precision,
+            require_gpu=self.require_gpu,
+            builder=tensorrt.builder,
+            plugins=tensorrt.plugins,
+            seed=trials.seed,
+        )
+
+
+@dataclass(frozen=True)
+class ReportFlags:
+    """Where the report is written in each format."""
+
+    json: Path | None
+    junit: Path | None
+    markdown: Path | None
+    html: Path | None
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(filter(None, [self.json, self.junit, self.markdown, self.html]))
+
+    def write(self, report: Report) -> None:
+        formats = [
+            (self.json, report.to_json),
+            (self.junit, report.to_junit),
+            (self.markdown, report.to_markdown),
+            (self.html, report.to_html),
+        ]
+        for path, render in formats:
+            if path:
+                files.write(path, render())
+
+
+source = _group(
+    "source",
+    SourceFlags,
     click.argument("source"),
     click.option(
         "--shape", multiple=True, metavar="[NAME:]SHAPE", help="An input's shape, such as 'f32[1..8,3,224,224]'."
@@ -40,15 +183,30 @@ source = _together(
     ),
     click.option("--preprocess", metavar="FILE|JSON|auto", help="An image pipeline in front of the first input."),
 )
-trials = _together(
+trials = _group(
+    "trials",
+    TrialFlags,
     click.option("--only-given-inputs", is_flag=True, help="Run no seeded inputs."),
     click.option("--seed", type=click.IntRange(0), default=0, help="Of the seeded inputs."),
 )
-tensorrt = _together(
+tensorrt = _group(
+    "tensorrt",
+    TensorRTFlags,
     click.option("--builder", metavar="tensorrt|tensorrt-rtx", help="The default is the first that is installed."),
     click.option("--plugins", multiple=True, type=FILE, help="A TensorRT plugin library."),
 )
-checking = _together(
+build = _group(
+    "build",
+    BuildFlags,
+    click.option(
+        "--profile", multiple=True, metavar="SHAPES", help="An optimisation profile within the declared shapes."
+    ),
+    click.option("--workspace", metavar="SIZE", help="The builder's workspace limit, such as 2G."),
+    click.option("--timing-cache", type=FILE, help="Read this timing cache if it is there, and update it."),
+)
+checking = _group(
+    "checking",
+    CheckFlags,
     click.option(
         "--atol", multiple=True, metavar="[OUTPUT:]NUMBER", help="Absolute tolerance, in place of the default."
     ),
@@ -56,53 +214,19 @@ checking = _together(
         "--rtol", multiple=True, metavar="[OUTPUT:]NUMBER", help="Relative tolerance, in place of the default."
     ),
     click.option("--outputs", multiple=True, metavar="NAME,…", help="Compare only these outputs."),
-    trials,
     click.option("--require-gpu", is_flag=True, help="Exit 3 unless the check runs on a GPU."),
+)
+reports = _group(
+    "reports",
+    ReportFlags,
     click.option("--json", type=FILE, help="Write the report as JSON."),
     click.option("--junit", type=FILE, help="Write the report as JUnit XML."),
     click.option("--markdown", type=FILE, help="Write the report as Markdown."),
     click.option("--html", type=FILE, help="Write the report as one HTML page."),
 )
-REPORT_FORMATS = ("json", "junit", "markdown", "html")
 
 
-@dataclass(frozen=True)
-class Given:
-    """A command's options."""
-
-    values: dict[str, Any]
-
-    def __getattr__(self, name: str) -> Any:
-        return self.values[name]
-
-    @property
-    def shapes(self) -> Any:
-        from halfpixel.shapes.notation import parse_trtexec
-
-        flags = (self.min_shapes, self.opt_shapes, self.max_shapes)
-        if any(flags) and self.shape:
-            raise HalfpixelError("--shape conflicts with --min-shapes, --opt-shapes and --max-shapes; use one way")
-        return parse_trtexec(*flags) if any(flags) else declaration(self.shape)
-
-    @property
-    def check_options(self) -> dict[str, Any]:
-        same = ("only_given_inputs", "seed", "require_gpu", "builder", "plugins")
-        parsed = {"atol": _tolerance(self.atol), "rtol": _tolerance(self.rtol), "outputs": names(self.outputs)}
-        return {name: self.values[name] for name in same} | parsed
-
-    @property
-    def reports(self) -> dict[str, Path]:
-        return {kind: self.values[kind] for kind in REPORT_FORMATS if self.values[kind]}
-
-    def require_outputs(self, *outputs: Path | None, also_read: Sequence[object] = ()) -> None:
-        """Before any work: each output can be written, and is no input and no other output."""
-        from halfpixel import files
-
-        read = [self.source, self.source.rpartition(":")[0], self.preprocess, *self.inputs, *also_read]
-        files.require_distinct([path for path in outputs if path], [Path(str(path)) for path in read if path])
-
-
-def declaration(texts: Sequence[str]) -> Any:
+def _shapes(texts: Sequence[str]) -> list[str] | dict[str, str] | None:
     """Shapes by position, or all by name."""
     from halfpixel.shapes.notation import split_name
 
@@ -113,11 +237,13 @@ def declaration(texts: Sequence[str]) -> Any:
     return named or [shape for _, shape in pairs] or None
 
 
-def names(texts: Sequence[str]) -> list[str]:
+def _names(texts: Sequence[str]) -> list[str]:
+    """The names in repeated options, each of which may list several."""
     return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
-def _tolerance(texts: Sequence[str]) -> dict[str, float] | None:
+def _tolerances(texts: Sequence[str]) -> dict[str, float] | None:
+    """Each `NAME:NUMBER` or `NAME=NUMBER` by its name. A bare number goes by "", which stands for the others."""
     found = {}
     for text in texts:
         name, _, number = text.rpartition("=" if "=" in text else ":")

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
@@ -27,6 +28,8 @@ _STYLES = {
 
 
 class Screen(logging.Handler):
+    """Prints results, and shows the package's log as progress: a spinner on a terminal, and else a line a step."""
+
     def __init__(self, out: TextIO, err: TextIO) -> None:
         super().__init__()
         self._out, self._err = (Console(file=file, soft_wrap=True, highlight=False) for file in (out, err))
@@ -37,7 +40,8 @@ class Screen(logging.Handler):
         self._doing = ""
 
     def show(self, text: object = "", *, is_error: bool = False) -> None:
-        self.rest()
+        """Print text as it is, in colour where a line tells how something came out."""
+        self.end_progress()
         for line in str(text).split("\n"):
             styled = Text(printable(line))
             for pattern, style in _STYLES.items():
@@ -51,14 +55,16 @@ class Screen(logging.Handler):
                 self._err.print(Text(f"{doing}..." if record.levelno == logging.INFO else doing))
         else:
             if doing != self._doing or not self._progress.tasks:
-                self.rest()
+                self.end_progress()
                 self._progress.add_task(doing, total=None)
                 self._progress.start()
             if done is not None:
+                # A task that reaches its total stops its spinner and its clock.
                 self._progress.update(self._progress.task_ids[0], total=1.001, completed=done)
         self._doing = doing
 
-    def rest(self) -> None:
+    def end_progress(self) -> None:
+        """Take the spinner off the screen."""
         if self._progress.tasks:
             self._progress.stop()
             self._progress.remove_task(self._progress.task_ids[0])
@@ -66,24 +72,24 @@ class Screen(logging.Handler):
 
 @contextmanager
 def session(verbose: bool) -> Iterator[Screen]:
+    """The screen for one command. An error of ours, or an interruption, ends it with its message and exit code."""
     with ExitStack() as restore:
-        streams = [
-            stream if verbose else restore.enter_context(_diverted(stream)) for stream in (sys.stdout, sys.stderr)
-        ]
+        streams = [sys.stdout, sys.stderr]
+        if not verbose:
+            streams = [restore.enter_context(_diverted(stream)) for stream in streams]
         screen = Screen(*streams)
         restore.callback(LOGGER.setLevel, LOGGER.level)
         restore.callback(LOGGER.removeHandler, screen)
-        restore.callback(screen.rest)
+        restore.callback(screen.end_progress)
         LOGGER.setLevel(logging.DEBUG if verbose else logging.INFO)
         LOGGER.addHandler(screen)
         # Ending as on Ctrl-C lets half-written files be removed.
-        restore.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        restore.callback(signal.signal, signal.SIGTERM, earlier)
         try:
             yield screen
         except HalfpixelError as error:
             if verbose:
-                import traceback
-
                 traceback.print_exc()
             screen.show(f"Error: {error}", is_error=True)
             raise SystemExit(error.exit_code) from None

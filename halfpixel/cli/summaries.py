@@ -1,29 +1,71 @@
-"""Decisions and interfaces as lines of text."""
+"""The commands' results as lines of text."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import onnx_ir as ir
+
+from halfpixel import workflow
 from halfpixel.convert.decisions import Decision, NativeSettings
 from halfpixel.convert.results import OnnxResult
+from halfpixel.diagnostics.doctor import Observation
+from halfpixel.diagnostics.selftest import SelftestOutcome
 from halfpixel.mappings.tensorrt import ENUMS
 from halfpixel.shapes.specs import DType
 from halfpixel.terminal import printable
 
 
 def conversion(result: OnnxResult) -> str:
-    lines = ["Resizes" if result.resizes else "No resizes", *(f"  {decision}" for decision in result.resizes)]
-    lines += ["Inputs", *(f"  {name}: {spec}" for name, spec in result.declaration.specs.items()), "Outputs"]
-    for value in result.graph.graph.outputs:
-        is_number = value.dtype is not None and value.dtype.numpy().name in {dtype.value for dtype in DType}
-        dims = ",".join(str(getattr(size, "value", size) or "?") for size in value.shape or ())
-        lines.append(
-            f"  {value.name}: {DType.of(value.dtype.numpy()) if is_number and value.dtype else value.type}[{dims}]"
-        )
-    return "\n".join(map(printable, [*lines, *(f"Note: {note}" for note in result.notes)]))
+    """What became of each resize, and the graph's interface."""
+    lines = ["Resizes" if result.resizes else "No resizes"]
+    lines += [f"  {decision}" for decision in result.resizes]
+    lines.append("Inputs")
+    lines += [f"  {name}: {spec}" for name, spec in result.declaration.specs.items()]
+    lines.append("Outputs")
+    lines += [f"  {value.name}: {_typed_shape(value)}" for value in result.graph.graph.outputs]
+    lines += [f"Note: {note}" for note in result.notes]
+    return "\n".join(map(printable, lines))
+
+
+def outcome(done: workflow.Outcome) -> Iterator[str]:
+    """The report, the files that were written, and how to build the engine elsewhere."""
+    if done.report is not None:
+        yield str(done.report)
+    if done.onnx_path:
+        yield f"Wrote {done.onnx_path}"
+    if done.engine and done.engine_path:
+        yield f"Wrote {done.engine_path} with {done.engine.built_with}, the only version that loads it"
+        if not done.has_failed:
+            command = done.engine.trtexec(done.onnx_path or "model.onnx", done.engine_path)
+            yield f"To build it on another machine: {command}"
 
 
 def explanation(decisions: Sequence[Decision]) -> str:
+    """Each decision with the code for its native node and layer."""
     return "\n\n".join("\n".join(map(printable, _explained(decision))) for decision in decisions) or "No resizes"
+
+
+def observations(seen: Iterable[Observation]) -> str:
+    """What `doctor` found."""
+    return "\n".join(f"  {'warning' if each.is_warning else 'ok':8}{each.subject}: {each.text}" for each in seen)
+
+
+def selftest(outcomes: Iterable[SelftestOutcome]) -> str:
+    """How each back end did, and what differs."""
+    lines = []
+    for each in outcomes:
+        counted = f"{each.compared - len(each.differences)} of {each.compared} match the tables; "
+        lines.append(f"{each.backend}: {counted if each.compared else ''}{each.remark}")
+        lines += [f"  failed  {difference}" for difference in each.differences]
+    return "\n".join(lines)
+
+
+def _typed_shape(value: ir.Value) -> str:
+    """As in a declaration, or with ONNX's own type for what is no tensor of numbers."""
+    dims = ",".join(str(getattr(size, "value", size) or "?") for size in value.shape or ())
+    numbers = {dtype.value: dtype for dtype in DType}
+    kind = numbers.get(value.dtype.numpy().name, value.type) if value.dtype else value.type
+    return f"{kind}[{dims}]"
 
 
 def _explained(decision: Decision) -> Iterator[str]:
@@ -41,12 +83,13 @@ def _explained(decision: Decision) -> Iterator[str]:
         yield f'    onnx.helper.make_node("Resize", {inputs}, ["y"], {keywords})'
     yield f"  TensorRT IResizeLayer: {_verdict(decision.tensorrt)}"
     for name, value in decision.tensorrt.settings.items():
-        yield f"    layer.{name} = {f'trt.{ENUMS[name]}.{value}' if name in ENUMS else value}"
+        code = f"trt.{ENUMS[name]}.{value}" if name in ENUMS else value
+        yield f"    layer.{name} = {code}"
 
 
-def _verdict(advice: NativeSettings) -> str:
-    remark = f" ({advice.remark})" if advice.remark else ""
-    if advice.exact:
+def _verdict(native: NativeSettings) -> str:
+    remark = f" ({native.remark})" if native.remark else ""
+    if native.exact:
         return f"exact{remark}"
-    closest = "" if advice.error is None else f"; the closest is off by up to {advice.error:.2g} on data within ±1"
+    closest = "" if native.error is None else f"; the closest is off by up to {native.error:.2g} on data within ±1"
     return f"no setting is exact{remark}{closest}"

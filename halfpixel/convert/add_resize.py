@@ -16,11 +16,18 @@ from halfpixel.runtimes.tensorrt.layers import OPSET, TYPES, Layers
 from halfpixel.shapes.specs import UNKNOWN, Dim, TensorSpec
 
 
-def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
-    """Add the descriptor's resize of `tensor` to a TensorRT network, and return the resulting `ITensor`.
+def add_resize(network: Any, tensor: Any, descriptor: object) -> Any:
+    """Add an exact resize to a TensorRT network: one `IResizeLayer` where that will do, and otherwise several layers.
 
-    The descriptor's `input` may be left out. Give it to state the ranges of dimensions that vary.
+    Args:
+        network: The `INetworkDefinition`, of TensorRT or of TensorRT-RTX.
+        tensor: Its `ITensor` to resize.
+        descriptor: The call. Its `input` may be left out, and is needed only to state the ranges of varying lengths.
+
+    Returns:
+        The resized `ITensor`.
     """
+    # The network itself says which product it is from.
     trt = sys.modules[type(network).__module__]
     if (type(network).__name__, type(tensor).__name__) != ("INetworkDefinition", "ITensor"):
         raise HalfpixelError("add_resize takes an INetworkDefinition and one of its ITensors")
@@ -38,6 +45,7 @@ def add_resize(network: Any, tensor: Any, descriptor: Any) -> Any:
 
 
 def _narrowed(found: TensorSpec, stated: TensorSpec) -> TensorSpec:
+    """The tensor's shape, with the descriptor's ranges on the axes that vary."""
     pairs = list(zip(found.dims, stated.dims, strict=False))
     fits = all(given.value_for(dim.size) if dim.size else given.size is None for dim, given in pairs)
     if found.rank != stated.rank or (stated.states_dtype and found.dtype is not stated.dtype) or not fits:

@@ -14,21 +14,43 @@ from halfpixel.resize.description import Resize
 from halfpixel.runtimes.targets import ONNXRUNTIME, TENSORRT, Target
 from halfpixel.shapes.specs import DType
 
+# A stand-in for a length without a bound.
+_SOME_LENGTH = 256
+
 
 @dataclass(frozen=True)
 class NativeSettings:
-    """What to set on one native node or layer. Where it isn't exact, it is the closest there is."""
+    """What to set on one ONNX Resize or one `IResizeLayer`.
+
+    Attributes:
+        settings: The attributes and the sizes or scales, by their names there. If inexact, they are the closest.
+        exact: Whether they compute the source's resize.
+        error: The worst case for data within ±1, at the largest shape. None where it can't be worked out.
+        remark: What stands in the way of an exact setting, or what an exact one needs around it.
+    """
 
     settings: dict[str, Any]
     exact: bool
-    # The worst case for data within ±1, at the largest shape. None where it can't be worked out.
     error: float | None = 0.0
-    # Why an inexact setting has no error to show, or what an exact one needs around it.
     remark: str = ""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What one resize became, and why.
+
+    Attributes:
+        node: Its name in the graph.
+        place: The module and the line that call it.
+        call: The call in a few words.
+        form: The operators that compute it, such as "Gather + weighted sum".
+        reason: Why it has that form.
+        resize: Its shapes and rules, in no framework's terms.
+        notes: What else the user should know about it.
+        levels_off: How far an integer result may be from the source's.
+        descriptor: The call in its framework's own arguments, where the source has them.
+    """
+
     node: str
     place: Location
     call: str
@@ -36,26 +58,26 @@ class Decision:
     reason: str
     resize: Resize = field(repr=False)
     notes: tuple[str, ...] = ()
-    # How far an integer result may be from the source's.
     levels_off: int = 0
-    # The call in its framework's own words, where the source has them.
     descriptor: Descriptor | None = None
 
     @property
     def where(self) -> str:
+        """Its place in the source, or else its node."""
         return str(self.place) or self.node
 
     @cached_property
     def onnx(self) -> NativeSettings:
         """The attributes and inputs of an ONNX Resize, as ONNX Runtime reads it."""
-        return _advise(self.resize, ONNXRUNTIME, Settings.attributes, "sizes")
+        return _native_settings(self.resize, ONNXRUNTIME, Settings.attributes, sizes_key="sizes")
 
     @cached_property
     def tensorrt(self) -> NativeSettings:
         """The attributes of an `IResizeLayer`."""
-        return _advise(self.resize, TENSORRT, tensorrt.layer_attributes, "shape")
+        return _native_settings(self.resize, TENSORRT, tensorrt.layer_attributes, sizes_key="shape")
 
     def to_dict(self) -> dict[str, Any]:
+        """The decision as `explain --json` prints it."""
         return {
             "node": self.node,
             "path": self.place.path,
@@ -75,37 +97,34 @@ class Decision:
         return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"
 
 
-def _advise(
+def _native_settings(
     resize: Resize, target: Target, spell: Callable[[Settings], dict[str, Any]], sizes_key: str
 ) -> NativeSettings:
+    """The one native node that is exact, or the closest. `spell` and `sizes_key` put it in the target's words."""
     resize = resize.settled()
     if not resize.axes:
         return NativeSettings({}, exact=True, remark="nothing is resized")
     found = None if resize.switches else native.find(resize, resize.axes, target)
-    obstacle = ""
-    if not resize.is_floating or resize.input.dtype not in (DType.F16, DType.BF16, DType.F32):
-        obstacle = f"it would have to compute in float32, and the source works in {resize.input.dtype}"
-    error: float | None = 0.0
     if found:
-        settings = found.settings
+        settings, error = found.settings, 0.0
     else:
-        sample = resize.at([dim.largest or 256 for dim in resize.input.dims])
+        sample = resize.at([dim.largest or _SOME_LENGTH for dim in resize.input.dims])
         if not sample.axes or any(axis.operands for axis in sample.axes):
             return NativeSettings({}, exact=False, error=None, remark="its sizes come from the graph, at run time")
         settings, error = native.closest(sample, target)
-    indices = [axis.index for axis in resize.axes]
-    if not native.fits_runtime(resize.input.rank, indices, settings, rearranged=True):
-        obstacle = obstacle or "one node can't take this many axes"
-    moved = (
-        ""
-        if native.fits_runtime(resize.input.rank, indices, settings)
-        else "move the resized axes last, in NCHW or NCDHW"
-    )
+
+    rank, indices = resize.input.rank, [axis.index for axis in resize.axes]
     values = spell(settings)
     if found and found.scales:
         scales = dict(zip(indices, found.scales, strict=True))
-        values["scales"] = [scales.get(axis, 1.0) for axis in range(resize.input.rank)]
+        values["scales"] = [scales.get(axis, 1.0) for axis in range(rank)]
     else:
-        sizes = [dim.size or str(dim) for dim in resize.output.dims]
-        values[sizes_key] = sizes
-    return NativeSettings(values, bool(found) and not obstacle, error, obstacle or moved)
+        values[sizes_key] = [dim.size or str(dim) for dim in resize.output.dims]
+
+    if not resize.is_floating or resize.input.dtype not in (DType.F16, DType.BF16, DType.F32):
+        remark = f"it would have to compute in float32, and the source works in {resize.input.dtype}"
+        return NativeSettings(values, False, error, remark)
+    if not native.fits_runtime(rank, indices, settings, rearranged=True):
+        return NativeSettings(values, False, error, "one node can't take this many axes")
+    remark = "" if native.fits_runtime(rank, indices, settings) else "move the resized axes last, in NCHW or NCDHW"
+    return NativeSettings(values, found is not None, error, remark)

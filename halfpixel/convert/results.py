@@ -1,5 +1,7 @@
 """What a conversion returns."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,12 +16,24 @@ from halfpixel import files
 from halfpixel.convert.decisions import Decision
 from halfpixel.graph import onnx_files
 from halfpixel.runtimes.targets import Target
-from halfpixel.runtimes.tensorrt.options import BuildOptions, command
+from halfpixel.runtimes.tensorrt import builder
+from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
+
+_ENGINE_NAME = "model.engine"
 
 
 @dataclass
 class OnnxResult:
+    """A converted ONNX model, as `to_onnx` returns it.
+
+    Attributes:
+        resizes: What became of each resize, and why.
+        declaration: The input shapes that it is exact for.
+        target: Where it is exact.
+        notes: What else the user should know.
+    """
+
     _graph: ir.Model = field(repr=False)
     resizes: list[Decision]
     declaration: Declaration
@@ -33,34 +47,57 @@ class OnnxResult:
 
     @property
     def graph(self) -> ir.Model:
+        """The model as onnx-ir has it, with large weights left on disk unless `model` was asked for."""
         return ir.from_proto(self.model) if "model" in vars(self) else self._graph
 
     def save(self, path: files.AnyPath) -> None:
+        """Write the model to `path`, whole or not at all. Large weights go to a data file beside it."""
         onnx_files.save(self.graph, path)
 
 
 @dataclass
 class EngineResult:
+    """A built engine, as `to_tensorrt` returns it.
+
+    Attributes:
+        onnx: The model that it was built from.
+        options: How it was built.
+        built_with: The product and its version. The engine loads in no other.
+    """
+
     onnx: OnnxResult
     options: BuildOptions = field(repr=False)
-    # An engine loads only in the product and version that built it.
     built_with: str
     _folder: TemporaryDirectory[str] = field(repr=False)
 
+    @classmethod
+    def build(cls, onnx: OnnxResult, options: BuildOptions) -> EngineResult:
+        """Build the engine of `onnx` with these `options`."""
+        folder, model = TemporaryDirectory(prefix="halfpixel-"), onnx.graph
+        try:
+            with onnx_files.on_disk(model) as path:
+                built_with = builder.build(model, path, options, Path(folder.name, _ENGINE_NAME))
+        except BaseException:
+            folder.cleanup()
+            raise
+        return cls(onnx, options, built_with, folder)
+
     @property
     def resizes(self) -> list[Decision]:
+        """What became of each resize, and why."""
         return self.onnx.resizes
 
     @property
     def path(self) -> Path:
         """Where the engine lies for as long as this object lives."""
-        return Path(self._folder.name, "model.engine")
+        return Path(self._folder.name, _ENGINE_NAME)
 
     def save(self, path: files.AnyPath) -> None:
+        """Write the engine to `path`, whole or not at all."""
         path = files.destination(path)
         with files.staging(path) as folder:
             files.publish(Path(shutil.copy(self.path, folder)), path)
 
-    def trtexec(self, onnx: files.AnyPath = "model.onnx", engine: files.AnyPath = "model.engine") -> str:
-        """The command that builds the same engine on another machine."""
-        return command(self.options, onnx, engine)
+    def trtexec(self, onnx: files.AnyPath = "model.onnx", engine: files.AnyPath = _ENGINE_NAME) -> str:
+        """The command that builds the same engine on another machine, from the file `onnx` into the file `engine`."""
+        return self.options.trtexec(onnx, engine)

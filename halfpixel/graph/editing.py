@@ -1,30 +1,44 @@
-"""Small changes to a graph that several passes and sources make."""
+"""Changes to a graph that several passes and sources make."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import OutputFixPass
+from onnx_ir.passes.common import InlinePass, OutputFixPass, ShapeInferencePass
 
 from halfpixel import __version__
 from halfpixel.errors import HalfpixelError
+from halfpixel.graph.builder import Tensor
+
+# The first IR version with metadata on nodes.
+_IR_VERSION = 10
 
 
-def cast_node(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
-    output = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=f"{name}/Cast")
+def new_model(graph: ir.Graph) -> ir.Model:
+    """A model of ours around a graph, in the oldest IR version that will do."""
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset_imports[""])])
+    return ir.Model(graph, ir_version=max(_IR_VERSION, needed), producer_name="halfpixel", producer_version=__version__)
 
 
-def cast_after(node: ir.Node, value: ir.Value, computed: ir.DataType, shown: ir.DataType) -> ir.Value:
-    """The node now computes `value` in one type, and its readers get it in another under the old name."""
-    assert node.graph is not None
-    name, value.name = str(value.name), f"{value.name}/{computed.name.lower()}"
-    value.type = ir.TensorType(computed)
-    cast = cast_node(ir.Value(shape=value.shape), shown, name)
-    value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
-    cast.replace_input_with(0, value)
-    node.graph.insert_after(node, cast)
-    return cast.outputs[0]
+def inlined(model: ir.Model) -> ir.Model:
+    """A copy without functions, whose weights are shared."""
+    model = model.clone()
+    if model.functions:
+        InlinePass()(model)
+    return model
+
+
+def infer_types(model: ir.Model) -> None:
+    """Give every value its type, and drop the inner shapes.
+
+    An inferred shape may be wrong, and ONNX Runtime would hold the graph to it.
+    """
+    if any(value.dtype is None for node in model.graph for value in node.outputs):
+        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            if node.domain == "" and not value.is_graph_output():
+                value.shape = None
 
 
 def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -36,15 +50,67 @@ def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) ->
         )
     OutputFixPass()(model)
     wanted = {*inputs, *outputs}
-    inner = [value for node in graph.all_nodes() for value in node.outputs] + list(graph.initializers.values())
-    for value in inner:
+    computed = [value for node in graph.all_nodes() for value in node.outputs]
+    for value in (*computed, *graph.initializers.values()):
         if value.name in wanted:
             value.name = f"{value.name}/inner"
     for value, name in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
         value.name = name
 
 
-def new_model(graph: ir.Graph) -> ir.Model:
-    # Version 10 is the first with metadata on nodes.
-    version = max(10, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset_imports[""])]))
-    return ir.Model(graph, ir_version=version, producer_name="halfpixel", producer_version=__version__)
+def cast_node(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
+    """A Cast of `value`, not yet in any graph, whose result is called `name`."""
+    output = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
+    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=f"{name}/Cast")
+
+
+def cast_before(node: ir.Node, value: ir.Value, dtype: ir.DataType, name: str) -> ir.Value:
+    """Put a Cast of `value` in front of `node`, and return its result."""
+    assert node.graph is not None
+    cast = cast_node(value, dtype, name)
+    node.graph.insert_before(node, cast)
+    return cast.outputs[0]
+
+
+def cast_after(node: ir.Node, value: ir.Value, computed: ir.DataType, shown: ir.DataType) -> ir.Value:
+    """Have `node` compute `value` in one type, while its readers get it in another under the old name."""
+    assert node.graph is not None
+    name = str(value.name)
+    value.name = f"{name}/{computed.name.lower()}"
+    value.type = ir.TensorType(computed)
+    # The Cast reads a placeholder at first, or it would be among the readers that are redirected.
+    cast = cast_node(ir.Value(shape=value.shape), shown, name)
+    value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
+    cast.replace_input_with(0, value)
+    node.graph.insert_after(node, cast)
+    return cast.outputs[0]
+
+
+def replace_node(node: ir.Node, result: Tensor, metadata: Mapping[str, str]) -> None:
+    """Put the new nodes that compute `result` in the place of `node`.
+
+    The last of them takes over the old node's name, output and metadata, and gains `metadata`.
+    """
+    assert node.graph is not None
+    builder, old = result.builder, node.outputs[0]
+    if result.value.producer() not in builder.nodes:
+        result = builder.node("Identity", [result.value], result.dtype)
+    new, last = result.value, result.value.producer()
+    assert last is not None
+    last.name, last.doc_string = node.name, node.doc_string
+    last.metadata_props.update(node.metadata_props | dict(metadata))
+    new.name, new.shape, new.doc_string = old.name, old.shape, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], _needed(builder.nodes, last), [old], [new])
+
+
+def _needed(nodes: Sequence[ir.Node], last: ir.Node) -> list[ir.Node]:
+    """The nodes that `last` needs. The others let go of their inputs, so that those may be dropped in turn."""
+    needed = []
+    for node in reversed(nodes):
+        if node is last or any(output.uses() for output in node.outputs):
+            needed.append(node)
+        else:
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+    return needed[::-1]

@@ -1,7 +1,7 @@
 """What halfpixel writes into an ONNX file's metadata. Users keep these files, so the keys are fixed for good."""
 
 import json
-from contextlib import suppress
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
@@ -10,33 +10,37 @@ from halfpixel.graph.values import real_inputs, spec_of
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import TensorSpec
 
-# Metadata on the last node of each resize that we write. It tells a check where to look, and nothing more.
+# On the last node of each resize that we write: the name of the resize's input, or that it became a constant.
+# Both tell a check where to look, and are never evidence.
 RESIZE_INPUT_KEY = "halfpixel.input"
-
-
 FOLDED_KEY = "halfpixel.folded"
-
-
+# On any node: the path of the PyTorch module that it came from.
 MODULE_KEY = "halfpixel.module"
-
-
-# Metadata on the model: the declaration that it was exported for.
-SHAPES_KEY = "halfpixel.shapes"
+# On the model: a JSON object with each input's declared shape.
+_SHAPES_KEY = "halfpixel.shapes"
 
 
 def module_path(node: ir.Node) -> str:
+    """The path of the module that the node came from, or nothing."""
     return node.metadata_props.get(MODULE_KEY, "")
+
+
+def store_input_specs(model: ir.Model, specs: Mapping[str, TensorSpec]) -> None:
+    """Write the declared ranges into the model, since ONNX's own shapes have no bounds."""
+    model.metadata_props[_SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in specs.items()})
 
 
 def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
     """The inputs' shapes, with the ranges that a file of ours was exported for."""
-    specs = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
-    with suppress(HalfpixelError, ValueError, AttributeError):
-        declared = {
-            name: parse_shape(text) for name, text in json.loads(model.metadata_props.get(SHAPES_KEY, "")).items()
-        }
-        if [(name, [dim.size for dim in spec.dims]) for name, spec in declared.items()] == [
-            (name, [dim.size for dim in spec.dims]) for name, spec in specs.items()
-        ]:
-            return declared
-    return specs
+    stated = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
+    try:
+        stored = json.loads(model.metadata_props.get(_SHAPES_KEY, ""))
+        declared = {name: parse_shape(text) for name, text in stored.items()}
+    except (HalfpixelError, ValueError, AttributeError):
+        return stated
+    # Another tool may have changed the inputs and left the metadata.
+    return declared if _fixed_lengths(declared) == _fixed_lengths(stated) else stated
+
+
+def _fixed_lengths(specs: Mapping[str, TensorSpec]) -> list[tuple[str, list[int | None]]]:
+    return [(name, [dim.size for dim in spec.dims]) for name, spec in specs.items()]

@@ -21,6 +21,7 @@ _SMALLEST_EXTERNAL = 1024
 
 
 def load(path: Path) -> ir.Model:
+    """Read an ONNX file. Its external data is checked to be there, and is not read."""
     files.require_content(path)
     try:
         model = ir.load(path.absolute(), format="protobuf")
@@ -38,8 +39,9 @@ def load(path: Path) -> ir.Model:
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Take a model that is in memory with all its weights."""
     model = ir.from_proto(proto)
-    if any(isinstance(tensor, ir.ExternalTensor) for tensor in _tensors(model)):
+    if has_external_data(model):
         raise HalfpixelError("the ModelProto's external data isn't loaded; give the path of its file instead")
     return model
 
@@ -53,7 +55,10 @@ def has_external_data(model: ir.Model) -> bool:
 
 
 def save(model: ir.Model, path: files.AnyPath) -> None:
-    """External data is named after its content, so the earlier model stays whole until the new one replaces it."""
+    """Write the model to `path`, whole or not at all.
+
+    External data is named after its content, so the earlier model stays whole until the new one replaces it.
+    """
     path = files.destination(path)
     with files.staging(path) as folder:
         staged = _write(model, folder)
@@ -71,11 +76,13 @@ def save(model: ir.Model, path: files.AnyPath) -> None:
 
 @contextmanager
 def on_disk(model: ir.Model) -> Iterator[Path]:
+    """A temporary file with the model, for a runtime that reads files."""
     with files.staging(Path(tempfile.gettempdir(), "model.onnx")) as folder:
         yield _write(model, folder)
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """The model with all its weights in memory."""
     if not has_external_data(model):
         return ir.to_proto(model)
     with on_disk(model) as path:
@@ -83,8 +90,10 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 
 def _write(model: ir.Model, folder: Path) -> Path:
+    """Write `model.onnx` into the folder, and beside it `data` if the weights are large or were external."""
     path = folder / "model.onnx"
     if has_external_data(model) or weight_bytes(model) > INLINE_LIMIT:
+        # onnx-ir moves only initializers to the new data file, so a Constant must not point at the old one.
         for node in all_nodes(model):
             for name, attribute in node.attributes.items():
                 if isinstance(tensor := attribute.value, ir.ExternalTensor):
@@ -96,6 +105,7 @@ def _write(model: ir.Model, folder: Path) -> Path:
 
 
 def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """The weights, and the tensors in nodes' attributes."""
     for graph in model.graphs():
         yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
     for node in all_nodes(model):
@@ -104,6 +114,7 @@ def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 
 
 def _require_data(tensor: ir.ExternalTensor, path: Path) -> None:
+    """The tensor's data must be whole and in the model's folder, so that a file can't have us read another."""
     data = path.absolute().parent / tensor.location
     if not data.resolve().is_relative_to(path.absolute().parent.resolve()):
         raise HalfpixelError(
@@ -138,6 +149,7 @@ def _digest(path: Path) -> str:
 
 
 def _point_at(path: Path, location: str) -> None:
+    """Rewrite the model at `path` so that it names another data file."""
     model = ir.load(path)
     for graph in model.graphs():
         for value in graph.initializers.values():

@@ -1,9 +1,14 @@
-"""What a marker stands for."""
+"""What a marker stands for: an operator whose meaning a source has read, and whose nodes are still to be written."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from halfpixel.graph.builder import Tensor
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.specs import DType
@@ -11,34 +16,87 @@ from halfpixel.shapes.specs import DType
 
 @dataclass(frozen=True)
 class Location:
-    """Where a resize is in its source."""
+    """Where an operator is in its source.
 
-    path: str = ""  # Of the module, layer or node.
-    line: str = ""  # file:line
+    Attributes:
+        path: The path of its module, or the name of its layer or node.
+        line: The model's own line that calls it, as `file:line`.
+    """
+
+    path: str = ""
+    line: str = ""
 
     def __str__(self) -> str:
-        return f"{self.path} ({self.line})" if self.path and self.line else self.path or self.line
+        if self.path and self.line:
+            return f"{self.path} ({self.line})"
+        return self.path or self.line
 
 
 @dataclass(frozen=True)
 class OperandInput:
-    """Where a node gets an operand: one of its inputs, and an element of that if it is a vector."""
+    """Where a node gets a number that is known only at run time: an input, and an element of it if it is a vector."""
 
     position: int
     element: int | None = None
     dtype: DType = DType.S64
 
+    def read(self, node: ir.Node, builder: NodeBuilder) -> Tensor:
+        """The number, as a scalar."""
+        value = node.inputs[self.position]
+        assert value is not None
+        tensor = builder.tensor(value, self.dtype.numpy)
+        return tensor if self.element is None else builder.op("Gather", tensor, np.int64(self.element))
+
 
 @dataclass(frozen=True)
-class MarkedResize:
+class MarkedOperator(ABC):
+    """An operator that applies tables to its node's first input. `convert/lowering.py` writes each kind as nodes.
+
+    Attributes:
+        resize: The rules that make its tables.
+        call: The call in a few words, for people.
+        location: Where the source makes the call.
+        operands: Where the node gets each of the resize's operands.
+        descriptor: The call in its framework's own arguments, where the source has them.
+    """
+
     resize: Resize
     call: str
     location: Location = field(default_factory=Location)
-    operands: tuple[OperandInput, ...] = ()  # One for each of the resize's.
-    # Why the node can stay as it is, if it can.
-    kept_because: str | None = None
-    # Why it can't.
-    fault: str | None = None
+    operands: tuple[OperandInput, ...] = ()
     descriptor: Descriptor | None = None
-    # Writes a resize that has a table for each of several boxes, given the node's inputs and the operands.
-    per_box: Callable[[Resize, Sequence[Tensor], Sequence[Tensor]], Tensor] | None = None
+
+    @abstractmethod
+    def narrowed(self, dtype: DType) -> MarkedOperator | None:
+        """The operator with its data and its result in a half type, or None if they must stay as they are."""
+
+
+@dataclass(frozen=True)
+class MarkedResize(MarkedOperator):
+    """A resize. `fault` says why the target can't take the node as it is, where it comes from an ONNX file."""
+
+    fault: str | None = None
+
+    def narrowed(self, dtype: DType) -> MarkedOperator | None:
+        if not self.resize.input.dtype is self.resize.output.dtype is DType.F32:
+            return None
+        return replace(self, resize=_retyped(self.resize, dtype))
+
+
+@dataclass(frozen=True)
+class SoundResize(MarkedResize):
+    """A Resize node of somebody's file that the target computes as it is meant, so that it can stay."""
+
+
+@dataclass(frozen=True)
+class MarkedCropAndResize(MarkedOperator):
+    """TensorFlow's crop_and_resize. The node's next two inputs are the boxes, and the image that each is cut from."""
+
+    def narrowed(self, dtype: DType) -> None:
+        """TensorFlow gives float32 whatever the images' type."""
+        return
+
+
+def _retyped(resize: Resize, dtype: DType) -> Resize:
+    switches = tuple(replace(switch, resize=_retyped(switch.resize, dtype)) for switch in resize.switches)
+    return replace(resize, input=replace(resize.input, dtype=dtype), output_dtype=None, switches=switches)

@@ -8,93 +8,114 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from halfpixel import files
-from halfpixel.convert.passes import half_precision
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph import onnx_files, subgraphs
+from halfpixel.graph import onnx_files
+from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.metadata import input_specs
+from halfpixel.runtimes import bfloat16
 from halfpixel.runtimes.targets import Target
-from halfpixel.runtimes.tensorrt.products import Product
+from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES, Product
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType, TensorSpec
 
-_ENGINES = (".engine", ".plan", ".trt")
+
+@dataclass(frozen=True)
+class OnnxFile:
+    """An ONNX model, as it is read from the file at `path`."""
+
+    path: Path
+    model: ir.Model
+
+    @classmethod
+    def open(cls, path: Path) -> OnnxFile:
+        return cls(path, onnx_files.load(path))
+
+    @cached_property
+    def inspectable(self) -> ir.Model:
+        """A copy to look into: without functions, with every type stated, and with bfloat16 emulated for the CPU."""
+        return bfloat16.emulated(self._typed) if self.precision is DType.BF16 else self._typed
+
+    @cached_property
+    def precision(self) -> DType:
+        """The narrowest type that it computes in. Stored weights that are widened at once don't count."""
+        graph = self._typed.graph
+        nodes = [node for node in graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
+        found = {value.dtype for value in graph.outputs} | {value.dtype for node in nodes for value in node.outputs}
+        # Any rounding can flip a quantised value to the next level, which float16's tolerance covers.
+        if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes):
+            found.add(ir.DataType.FLOAT16)
+        for dtype in (DType.BF16, DType.F16, DType.F32, DType.F64):
+            if ir.DataType.from_numpy(dtype.numpy) in found:
+                return dtype
+        return DType.F32
+
+    @cached_property
+    def _typed(self) -> ir.Model:
+        model = inlined(self.model)
+        infer_types(model)
+        return model
 
 
 @dataclass(frozen=True)
 class Artefact:
+    """What is checked: an ONNX file, an engine, or an engine with the file that it was built from.
+
+    Attributes:
+        label: Its name in the report.
+        onnx: The ONNX file, if there is one.
+        engine: The engine's file, if there is one.
+        product: What built the engine, where we know.
+        plugins: The libraries that the engine needs.
+        target: What it was converted for, where we know.
+        declaration: The shapes that it was converted for, where we know.
+    """
+
     label: str
-    model: ir.Model | None = None
-    path: Path | None = None  # The model's own file.
+    onnx: OnnxFile | None = None
     engine: Path | None = None
-    product: Product | None = None  # That built the engine, where we know.
-    target: Target | None = None
+    product: Product | None = None
     plugins: Sequence[Path] = ()
+    target: Target | None = None
     declaration: Declaration | None = None
 
     @classmethod
-    def open(cls, converted: Any, cleanup: ExitStack) -> Artefact:
-        """What is in memory is saved first, since the saved file is what gets deployed."""
+    def open(cls, converted: object, cleanup: ExitStack) -> Artefact:
+        """What is in memory is saved first, until `cleanup`, since the saved file is what gets deployed."""
         if isinstance(converted, EngineResult):
             inner, options = cls.open(converted.onnx, cleanup), converted.options
             return replace(
                 inner, label="the engine", engine=converted.path, product=options.product, plugins=options.plugins
             )
         if isinstance(converted, OnnxResult):
-            path = cleanup.enter_context(onnx_files.on_disk(converted.graph))
-            return cls(
-                "the ONNX model",
-                onnx_files.load(path),
-                path,
-                target=converted.target,
-                declaration=converted.declaration,
-            )
+            file = OnnxFile.open(cleanup.enter_context(onnx_files.on_disk(converted.graph)))
+            return cls("the ONNX model", file, target=converted.target, declaration=converted.declaration)
         if isinstance(converted, onnx.ModelProto):
-            path = cleanup.enter_context(onnx_files.on_disk(onnx_files.from_proto(converted)))
-            return cls("the ONNX model", onnx_files.load(path), path)
+            file = OnnxFile.open(cleanup.enter_context(onnx_files.on_disk(onnx_files.from_proto(converted))))
+            return cls("the ONNX model", file)
         if not isinstance(converted, str | os.PathLike):
             raise HalfpixelError(
                 "what is checked must be a result of to_onnx or to_tensorrt, or a path to .onnx or .engine"
             )
         path = Path(converted).expanduser()
-        if path.suffix.lower() not in _ENGINES:
-            return cls(str(converted), onnx_files.load(path), path)
+        if path.suffix.lower() not in ENGINE_SUFFIXES:
+            return cls(str(converted), OnnxFile.open(path))
         files.require_content(path)
         return cls(str(converted), engine=path)
 
     @cached_property
-    def inlined(self) -> ir.Model | None:
-        """A copy to look into, which the CPU can run even if the model is in bfloat16."""
-        if self._typed is None or self.precision is not DType.BF16:
-            return self._typed
-        return half_precision.widened(self._typed)
-
-    @cached_property
     def specs(self) -> dict[str, TensorSpec]:
+        """Its inputs. Those of a lone engine are known only once it is loaded."""
         if self.declaration:
             return dict(self.declaration.specs)
-        return input_specs(self.model) if self.model else {}
+        return input_specs(self.onnx.model) if self.onnx else {}
 
-    @cached_property
+    @property
     def precision(self) -> DType:
-        """The narrowest type that it computes in. Stored weights that are widened at once don't count."""
-        if self._typed is None:
-            return DType.F32
-        graph = self._typed.graph
-        nodes = [node for node in graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
-        found = {value.dtype for value in (*graph.outputs, *(value for node in nodes for value in node.outputs))}
-        # Any rounding can flip a quantised value to the next level, which float16's tolerance covers.
-        if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes):
-            found.add(ir.DataType.FLOAT16)
-        floats = (DType.BF16, DType.F16, DType.F32, DType.F64)
-        return next((dtype for dtype in floats if ir.DataType.from_numpy(dtype.numpy) in found), DType.F32)
-
-    @cached_property
-    def _typed(self) -> ir.Model | None:
-        return None if self.model is None else subgraphs.with_types(subgraphs.inlined(self.model))
+        """The narrowest type that it computes in. An engine doesn't tell."""
+        return self.onnx.precision if self.onnx else DType.F32

@@ -1,60 +1,65 @@
 """Without a GPU: would TensorRT's parser refuse this file, or read a Resize differently from ONNX Runtime?"""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnx_ir as ir
 
 from halfpixel.convert.planning import matching
+from halfpixel.convert.planning.faults import fault_of
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.values import label
 from halfpixel.mappings.onnx import Settings
-from halfpixel.parity.report.results import Backend, Finding, Status
+from halfpixel.parity.artefacts import OnnxFile
+from halfpixel.parity.report.results import Backend, Finding, Role, Status
 from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
-from halfpixel.sources.onnx.finding import find_sites
+from halfpixel.sources.onnx.finding import read_resizes
+
+# A stand-in for a length without a bound.
+_SOME_LENGTH = 60
 
 
-def audit(model: ir.Model, path: Path, options: BuildOptions, *, is_strict: bool) -> Backend:
-    """A misreading is silent, so it always fails. A refusal is loud, and fails only if `is_strict`."""
-    parsed = builder.parse(model, path, options)
+def audit(file: OnnxFile, options: BuildOptions, *, is_strict: bool) -> Backend:
+    """Put the file to the parser. A misreading is silent, so it always fails. A refusal fails only if `is_strict`."""
+    parsed = builder.parse(file.model, file.path, options)
     doubtful = Status.FAILED if is_strict else Status.WARNING
     findings = [
-        Finding(status=doubtful, node=problem.node or None, cause=f"refused: {problem.cause}")
-        for problem in parsed.refusals
+        Finding(status=doubtful, node=refusal.node or None, cause=f"refused: {refusal.cause}")
+        for refusal in parsed.refusals
     ]
-    refused = {problem.node for problem in parsed.refusals}
-    findings += [finding for finding in _readings(model, parsed, doubtful) if finding.node not in refused]
-    return Backend(name=f"{parsed.parser} parser", is_audit=True, findings=findings)
+    refused = {refusal.node for refusal in parsed.refusals}
+    findings += [finding for finding in _faults(file.model, parsed, doubtful) if finding.node not in refused]
+    return Backend(name=f"{parsed.parser} parser", role=Role.AUDIT, findings=findings)
 
 
-def _readings(model: ir.Model, parsed: builder.Parsed, doubtful: Status) -> Iterator[Finding]:
+def _faults(model: ir.Model, parsed: builder.Parsed, doubtful: Status) -> Iterator[Finding]:
+    """A finding for each Resize that a repair would rewrite."""
     try:
-        sites = find_sites(model.clone(), TENSORRT)
+        found = read_resizes(model)
     except HalfpixelError as error:
         yield Finding(status=Status.WARNING, node=None, cause=f"the resizes can't be read: {error}")
         return
-    for node, site in sites.items():
+    for node, readings in found.items():
         name = label(node)
-        if site.fault is None:
-            continue
-        misreading = name in parsed.readings and _misreading(site.resize, parsed.readings[name])
-        yield Finding(status=Status.FAILED if misreading else doubtful, node=name, cause=misreading or site.fault)
+        for reading in readings:
+            if fault := fault_of(reading, TENSORRT):
+                misreading = _misreading(reading.resize, parsed.readings[name]) if name in parsed.readings else None
+                yield Finding(status=Status.FAILED if misreading else doubtful, node=name, cause=misreading or fault)
+                break
 
 
-def _misreading(resize: Resize, read: Settings) -> str | None:
+def _misreading(resize: Resize, layer: Settings) -> str | None:
     """A difference that holds however the layer rounds, and whether or not it follows a given scale."""
     if any(axis.operands for axis in resize.axes):
         return None
-    sample = resize.at([dim.largest or 60 for dim in resize.input.dims])
+    sample = resize.at([dim.largest or _SOME_LENGTH for dim in resize.input.dims])
     for axis in sample.axes:
         extent = sample.known_extent(axis)
-        if extent is not None and (table := matching.certain_difference(axis, extent, read, TENSORRT)) is not None:
-            difference = explain_difference(axis.table(extent).trimmed(), table.trimmed(), int(extent.n))
-            return "TensorRT reads it differently: " + difference.replace("the source", "ONNX").replace(
-                "the graph", "TensorRT"
-            )
+        if extent is not None and (table := matching.certain_difference(axis, extent, layer, TENSORRT)) is not None:
+            meant, n = axis.table(extent).trimmed(), int(extent.n)
+            difference = explain_difference(meant, table.trimmed(), n, sides=("ONNX", "TensorRT"))
+            return f"TensorRT reads it differently: {difference}"
     return None

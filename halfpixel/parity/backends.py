@@ -1,121 +1,110 @@
-"""Each way to run an artefact, behind one interface."""
+"""Load an artefact on each runtime that this machine has, and say why on each that it hasn't."""
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from operator import attrgetter
 
 import numpy as np
 import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph import onnx_files
-from halfpixel.parity.artefacts import Artefact
-from halfpixel.parity.report.results import Backend
+from halfpixel.parity.artefacts import Artefact, OnnxFile
+from halfpixel.parity.report.results import Backend, Role
 from halfpixel.parity.resizes.probing import Function
-from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.observing import SubgraphRun
-from halfpixel.runtimes.onnxruntime import CUDA, NoKernelError, OnnxRuntimeRunner, onnxruntime
-from halfpixel.runtimes.tensorrt import builder, products
-from halfpixel.runtimes.tensorrt.engines import EngineRunner
+from halfpixel.runtimes.onnxruntime import NoKernelError, OnnxRuntimeRunner, Provider
+from halfpixel.runtimes.runner import Runner, Runtime
+from halfpixel.runtimes.tensorrt import products
+from halfpixel.runtimes.tensorrt.engines import ENGINE, EngineRunner, TensorRT
 from halfpixel.runtimes.tensorrt.options import BuildOptions
-from halfpixel.shapes.declaration import Declaration, Tensors
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import DType, TensorSpec
 
 
-@dataclass
-class Runner:
-    """`run` is None where the back end can't run the whole artefact here, and then `report.reason` says why."""
+@dataclass(frozen=True)
+class Loaded:
+    """The artefact on one back end.
 
-    report: Backend
-    inputs: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    run: Callable[[Tensors], Tensors] | None = None
-    # Runs one of the graph's resizes alone.
+    Attributes:
+        results: What the check finds there. Without a runner, it says why.
+        runner: Runs the whole artefact, if that can be done here.
+        isolate: Gives a function that runs one of the graph's resizes alone there, if that is done.
+    """
+
+    results: Backend
+    runner: Runner | None = None
     isolate: Callable[[SubgraphRun], Function] | None = None
-    takes: Callable[[Tensors], bool] = field(default=lambda inputs: True)
+
+    @classmethod
+    def prevented(cls, name: str, role: Role, reason: HalfpixelError) -> Loaded:
+        return cls(Backend(name=name, role=role, reason=str(reason)))
 
 
-def on_cpu(artefact: Artefact) -> Runner:
-    assert artefact.model is not None and artefact.inlined is not None
-    try:
-        name = f"ONNX Runtime {onnxruntime().__version__} CPU"
-    except UnavailableError as error:
-        return _absent("ONNX Runtime", error)
+def on_cpu(file: OnnxFile, role: Role) -> Loaded:
+    """ONNX Runtime's CPU provider. Even where it lacks one of the model's operators, it can run the resizes."""
+    name, isolate = Provider.CPU.title, attrgetter("rerun")
     try:
         try:
-            session = OnnxRuntimeRunner(artefact.model, artefact.path)
+            runner = OnnxRuntimeRunner(file.model, file.path)
         except NoKernelError:
-            if artefact.precision is not DType.BF16:
+            if file.precision is not DType.BF16:
                 raise
-            name, session = f"{name} (bfloat16 emulated)", OnnxRuntimeRunner(artefact.inlined)
+            runner = OnnxRuntimeRunner(file.inspectable)
+            name = f"{name} (bfloat16 emulated)"
     except NoKernelError as error:
-        return replace(_absent(name, error), isolate=lambda run: run.rerun)
-    return Runner(Backend(name=name), session.inputs, session.outputs, session.run, lambda run: run.rerun)
-
-
-def on_gpu(
-    artefact: Artefact, declaration: Declaration, options: BuildOptions | None, cleanup: ExitStack
-) -> Iterator[Runner]:
-    """For an ONNX file: ONNX Runtime's CUDA provider, and an engine that is built for the check."""
-    assert artefact.model is not None and artefact.path is not None
-    if gpu() is None:
-        yield _absent("ONNX Runtime CUDA", "no GPU")
-        if options is not None and artefact.engine is None:
-            yield _absent("TensorRT engine", "no GPU")
-        return
-    try:
-        if CUDA not in onnxruntime().get_available_providers():
-            raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
-        session = OnnxRuntimeRunner(artefact.model, artefact.path, provider=CUDA)
-        yield Runner(Backend(name="ONNX Runtime CUDA"), session.inputs, session.outputs, session.run)
+        return replace(Loaded.prevented(name, role, error), isolate=isolate)
     except UnavailableError as error:
-        yield _absent("ONNX Runtime CUDA", error)
-    if options is not None and artefact.engine is None:
-        path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.engine")
-        try:
-            builder.build(artefact.model, artefact.path, replace(options, profiles=[declaration]), path)
-        except HalfpixelError as error:
-            # The audit says whether that is a fault.
-            yield _absent("TensorRT engine", error)
-        else:
-            yield engine(replace(artefact, engine=path, product=options.product, plugins=options.plugins))[0]
+        return Loaded.prevented(name, role, error)
+    return Loaded(Backend(name=name, role=role), runner, isolate)
 
 
-def engine(artefact: Artefact, builder_name: str | None = None) -> tuple[Runner, EngineRunner | None]:
+def on_cuda(file: OnnxFile, declaration: Declaration) -> Loaded:
+    """ONNX Runtime's CUDA provider."""
+    try:
+        runner = Provider.CUDA.load(file.model, declaration, file.path)
+    except UnavailableError as error:
+        return Loaded.prevented(Provider.CUDA.title, Role.OTHER_RUNTIME, error)
+    return Loaded(Backend(name=runner.title, role=Role.OTHER_RUNTIME), runner)
+
+
+def as_new_engine(file: OnnxFile, declaration: Declaration, options: BuildOptions) -> Loaded:
+    """An engine that is built for the check. Whether a refusal is a fault is for the audit to say."""
+    try:
+        return _with_engine(TensorRT(options).load(file.model, declaration, file.path), Role.OTHER_RUNTIME, options)
+    except HalfpixelError as error:
+        return Loaded.prevented(ENGINE, Role.OTHER_RUNTIME, error)
+
+
+def as_given_engine(artefact: Artefact, builder: str | None) -> Loaded:
+    """The artefact's own engine, in the product that built it, or else in the one that `builder` names."""
     assert artefact.engine is not None
     try:
-        if gpu() is None:
-            raise UnavailableError("no GPU")
-        product = artefact.product or products.choose(builder_name)
-        loaded = EngineRunner(artefact.engine, product, artefact.plugins)
+        require_gpu()
+        product = artefact.product or products.choose(builder)
+        runner = EngineRunner(artefact.engine, product, artefact.plugins)
     except UnavailableError as error:
-        return _absent("TensorRT engine", error), None
-    isolate = partial(_as_engine, BuildOptions(product))
-    report = Backend(name=f"{loaded.product} engine on {gpu()}")
-    return Runner(
-        report, loaded.inputs, loaded.outputs, loaded.run, isolate, lambda x: loaded.profile_for(x) is not None
-    ), loaded
+        return Loaded.prevented(ENGINE, Role.ARTEFACT, error)
+    return _with_engine(runner, Role.ARTEFACT, BuildOptions(product))
 
 
-def _as_engine(options: BuildOptions, run: SubgraphRun) -> Function:
+def _with_engine(runner: Runner, role: Role, options: BuildOptions) -> Loaded:
+    return Loaded(Backend(name=runner.title, role=role), runner, partial(_alone_on, TensorRT(options)))
+
+
+def _alone_on(runtime: Runtime, run: SubgraphRun) -> Function:
+    """One resize as a model of its own on this runtime."""
     model = run.model()
-    (output,) = model.graph.outputs
+    (entry,), (output,) = model.graph.inputs, model.graph.outputs
     output.dtype, output.shape = ir.DataType.from_numpy(run.output.dtype), ir.Shape(run.output.shape)
-    with onnx_files.on_disk(model) as path:
-        builder.build(model, path, options, path.with_suffix(".engine"))
-        loaded = EngineRunner(path.with_suffix(".engine"), options.product)
+    assert run.input is not None
+    spec = TensorSpec.of(run.input)
+    runner = runtime.load(model, Declaration({str(entry.name): spec}))
 
     def function(x: np.ndarray) -> np.ndarray:
-        assert run.input is not None
-        return loaded.run({loaded.inputs[0]: x.astype(run.input.dtype)})[loaded.outputs[0]]
+        return runner.run({runner.inputs[0]: x.astype(spec.dtype.numpy)})[runner.outputs[0]]
 
     return function
-
-
-def _absent(name: str, reason: object) -> Runner:
-    return Runner(Backend(name=name, reason=str(reason)))

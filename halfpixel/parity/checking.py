@@ -1,7 +1,5 @@
 """Put each trial to each back end, and name the culprit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,187 +8,231 @@ from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import subgraphs
 from halfpixel.graph.values import label
-from halfpixel.parity.artefacts import Artefact
-from halfpixel.parity.backends import Runner
-from halfpixel.parity.compare import layers, outputs, overflow, ties
+from halfpixel.parity.artefacts import OnnxFile
+from halfpixel.parity.backends import Loaded
+from halfpixel.parity.compare import layers, ties
+from halfpixel.parity.compare.outputs import Comparison
+from halfpixel.parity.compare.overflow import Overflow, OverflowScan
+from halfpixel.parity.compare.rules import OutputRules
 from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.trials import Reference, Trial
-from halfpixel.parity.report.results import Finding, OutputResult, Report, ResizeResult, Status
-from halfpixel.parity.resizes import pairing
+from halfpixel.parity.report import Report
+from halfpixel.parity.report.results import Finding, OutputResult, ResizeResult, Status
 from halfpixel.parity.resizes.deciding import decide
+from halfpixel.parity.resizes.pairing import Pair, pair_up
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.runtimes.observing import SubgraphObserver, run_alone
+from halfpixel.runtimes.runner import Runner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.onnx.model import OnnxSource
 
 
-@dataclass
+@dataclass(frozen=True)
+class Inspector:
+    """The artefact's graph with ONNX Runtime's CPU, which is where its inner values are read."""
+
+    file: OnnxFile
+    cpu: Loaded
+
+    @cached_property
+    def resizes(self) -> SubgraphObserver:
+        return SubgraphObserver(self.file.inspectable, subgraphs.find(self.file.inspectable))
+
+    @cached_property
+    def resizes_in_branches(self) -> list[ResizeResult]:
+        names = subgraphs.in_branches(self.file.inspectable, self.resizes.subgraphs)
+        return [ResizeResult(status=Status.UNPAIRED, node=name, cause="it is in a branch or a loop") for name in names]
+
+    @cached_property
+    def overflows(self) -> OverflowScan:
+        return OverflowScan(self.file.inspectable)
+
+
 class Check:
-    reference: Reference
-    artefact: Artefact
-    runners: Sequence[Runner]
-    rules: outputs.OutputRules
-    precision: DType
-    # The back end that the graph is looked into with.
-    cpu: Runner | None
-    _source_absent: str = ""
-    _failing: Trial | None = None
-    _overflow: overflow.Overflow | None = None
+    """One check. `run` fills in each back end's results, and `conclude` draws the verdict's cause from them.
+
+    Args:
+        reference: The source's side.
+        backends: The artefact on each runtime.
+        inspector: Its graph, unless it is a lone engine.
+        rules: What the user asked of the outputs.
+        precision: The narrowest type that it computes in.
+    """
+
+    def __init__(
+        self,
+        reference: Reference,
+        backends: Sequence[Loaded],
+        inspector: Inspector | None,
+        rules: OutputRules,
+        precision: DType,
+    ) -> None:
+        self._reference = reference
+        self._backends = backends
+        self._inspector = inspector
+        self._rules = rules
+        self._precision = precision
+        self._source_failure: str | None = None
+        self._first_failing: Trial | None = None
+        self._overflow: Overflow | None = None
 
     def run(self) -> None:
-        active = [runner for runner in self.runners if runner.run]
+        """Compare the outputs and decide the resizes, trial by trial."""
+        running = [backend for backend in self._backends if backend.runner]
         try:
-            for trial in self.reference.trials() if active else ():
-                self._put(trial, active)
+            for trial in self._reference.trials() if running else ():
+                progress.step(f"Checking on {trial.label}")
+                for backend in running:
+                    self._compare_outputs(trial, backend)
+                self._look_inside(trial)
         except UnavailableError as error:
-            self._source_absent = f"the source can't run: {error}"
-            for runner in active:
-                runner.report.reason = self._source_absent
-        if self.cpu and not self.cpu.run and self.cpu.isolate:
-            self._decide_alone(self.cpu)
+            self._source_failure = f"the source can't run: {error}"
+            for backend in running:
+                backend.results.reason = self._source_failure
+        if self._inspector and not self._inspector.cpu.runner and self._inspector.cpu.isolate:
+            self._decide_by_name(self._inspector)
 
     def conclude(self, report: Report, command: str) -> None:
-        """The first wrong resize, or else an overflow, the first node that differs, or the audit's finding."""
+        """Blame the first wrong resize, or else an overflow, the first node that differs, or the audit's finding.
+
+        `command` is the conversion that mends a wrong resize.
+        """
         failed = [backend for backend in report.backends if backend.status is Status.FAILED]
-        wrong = next((r for backend in failed for r in backend.resizes if r.status is Status.FAILED), None)
-        output = next((o for backend in failed for o in backend.outputs if o.status is Status.FAILED), None)
-        finding = next((f for backend in failed for f in backend.findings if f.status is Status.FAILED), None)
-        if wrong:
+        resizes = [part for backend in failed for part in backend.resizes if part.status is Status.FAILED]
+        outputs = [part for backend in failed for part in backend.outputs if part.status is Status.FAILED]
+        findings = [part for backend in failed for part in backend.findings if part.status is Status.FAILED]
+        if resizes:
+            wrong = resizes[0]
             where = f"{wrong.where}: " if wrong.where and wrong.where != wrong.node else ""
             report.culprit, report.cause, report.remedy = wrong.node, where + wrong.cause, command
-        elif overflowed := self._overflow:
-            report.culprit, report.cause, report.remedy = overflowed.node, overflowed.cause, overflowed.remedy
-        elif output:
-            report.cause = f"output '{output.name}' on {output.trial}: {output.cause}"
-            self._trace(report)
-        elif finding:
-            report.culprit, report.cause = finding.node, finding.cause
+        elif overflow := self._overflow:
+            report.culprit, report.cause, report.remedy = overflow.node, overflow.cause, overflow.remedy
+        elif outputs:
+            report.cause = f"output '{outputs[0].name}' on {outputs[0].trial}: {outputs[0].cause}"
+            self._blame_first_difference(report)
+        elif findings:
+            report.culprit, report.cause = findings[0].node, findings[0].cause
             report.remedy = "halfpixel convert on this ONNX file repairs its resizes"
         elif report.passed:
             report.cause = "the artefact matches its source"
         else:
-            itself = report.backends[0]
-            left_out = next((f"'{o.name}': {o.cause}" for o in itself.outputs), "nothing was compared")
-            report.cause = self._source_absent or itself.reason or left_out
+            report.cause = self._why_not_run(report)
 
-    def _put(self, trial: Trial, runners: Sequence[Runner]) -> None:
-        progress.step(f"Checking on {trial.label}")
-        for runner in runners:
-            feeds = _feeds(trial.inputs, runner.inputs)
-            if runner.takes(feeds):
-                results = self._outputs(trial, runner, feeds)
-                runner.report.outputs += results
-                if runner is self.cpu and self._failing is None and any(r.status is Status.FAILED for r in results):
-                    self._failing = trial
-        if self.cpu is None or self.cpu.run is None:
+    def _compare_outputs(self, trial: Trial, backend: Loaded) -> None:
+        assert backend.runner is not None
+        feeds = _feeds(trial.inputs, backend.runner)
+        if not backend.runner.takes(feeds):
             return
-        feeds = _feeds(trial.inputs, self.cpu.inputs)
-        try:
-            if self.precision is DType.F16 and self._overflow is None and (found := self._scan.run(feeds)):
-                self._overflow = found
-                self.cpu.report.findings.append(Finding(status=Status.FAILED, node=found.node, cause=found.cause))
-            if trial.resizes is not None:
-                pairs, unpaired = pairing.pair_up(trial.resizes, self._exposed.run(feeds))
-                self._decide(pairs, unpaired + self._in_branches, runners)
-        except HalfpixelError as error:
-            # Where the graph doesn't run at all, its outputs have failed already.
-            self.reference.notes.append(f"the graph can't be looked into on {trial.label}: {error}")
+        results = self._output_results(trial, backend.runner, feeds)
+        backend.results.outputs += results
+        is_inspected = self._inspector is not None and backend is self._inspector.cpu
+        if is_inspected and self._first_failing is None and any(part.status is Status.FAILED for part in results):
+            self._first_failing = trial
 
-    def _outputs(self, trial: Trial, runner: Runner, feeds: Tensors) -> list[OutputResult]:
-        assert runner.run is not None
-        pairs = self.rules.pairs(list(trial.outputs), runner.outputs)
+    def _output_results(self, trial: Trial, runner: Runner, feeds: Tensors) -> list[OutputResult]:
+        pairs = self._rules.pairs(list(trial.outputs), runner.outputs)
         try:
             found = runner.run(feeds)
         except HalfpixelError as error:
             given = ", ".join(f"{name}: {TensorSpec.of(x)}" for name, x in feeds.items())
-            return [
-                OutputResult(
-                    status=Status.FAILED, name=runner.outputs[0], trial=trial.label, cause=f"{error} (given {given})"
-                )
-            ]
+            cause = f"{error} (given {given})"
+            return [OutputResult(status=Status.FAILED, name=runner.outputs[0], trial=trial.label, cause=cause)]
+
         results = []
         for names in pairs:
-            y = found.get(str(names[1]))
-            result = outputs.compare(names, trial, y, self.rules, self.precision)
-            if (
-                result.status is Status.FAILED
-                and result.error
-                and self.artefact.inlined
-                and self.cpu
-                and self.cpu.run
-                and y is not None
-            ):
-                undecided = ties.undecided_ranks(self.artefact.inlined, result.name, y.shape, feeds, self.precision)
-                if undecided is not None:
-                    result = outputs.compare(names, trial, y, self.rules, self.precision, undecided)
+            comparison = Comparison(
+                name=names.artefact or names.source,
+                trial=trial.label,
+                wanted=trial.outputs[names.source],
+                tolerance=self._rules.tolerance(names),
+                precision=self._precision,
+                longest_resized=trial.longest_resized,
+                levels=trial.levels if trial.resizes_integers else None,
+            )
+            y = found[names.artefact] if names.artefact else None
+            result = comparison.against(y)
+            differs_in_values = result.status is Status.FAILED and bool(result.error)
+            if differs_in_values and y is not None and self._inspector and self._inspector.cpu.runner:
+                model = self._inspector.file.inspectable
+                undecided = ties.undecided_ranks(model, result.name, y.shape, feeds, self._precision)
+                result = result if undecided is None else comparison.against(y, undecided)
             results.append(result)
         return results
 
-    def _decide(
-        self, pairs: Sequence[pairing.Pair], unpaired: Sequence[ResizeResult], runners: Sequence[Runner]
-    ) -> None:
-        for runner in runners:
-            if runner.isolate is None:
-                continue
-            for pair in pairs:
-                function = runner.isolate(pair.run) if pair.run.input is not None else pair.run.rerun
-                runner.report.resizes.append(decide(pair, function, self.precision))
-            runner.report.resizes += unpaired
-
-    def _decide_alone(self, runner: Runner) -> None:
-        """A file with plugin nodes runs nowhere here, but its resizes do. They pair up by name."""
-        source = self.reference.source if isinstance(self.reference, LiveReference) else None
-        if not isinstance(source, OnnxSource) or self.artefact.inlined is None:
+    def _look_inside(self, trial: Trial) -> None:
+        """Scan the graph for an overflow, and decide its resizes."""
+        inspector = self._inspector
+        if inspector is None or inspector.cpu.runner is None:
             return
-        by_name = {subgraph.name: subgraph for subgraph in subgraphs.find(self.artefact.inlined)}
-        sightings = {seen.location.path: seen for seen in source.run_resizes_alone()}
-        runner.report.resizes += [
+        feeds = _feeds(trial.inputs, inspector.cpu.runner)
+        try:
+            if self._precision is DType.F16 and self._overflow is None and (found := inspector.overflows.run(feeds)):
+                self._overflow = found
+                inspector.cpu.results.findings.append(Finding(status=Status.FAILED, node=found.node, cause=found.cause))
+            if trial.resizes is not None:
+                pairs, unpaired = pair_up(trial.resizes, inspector.resizes.run(feeds))
+                for backend in self._backends:
+                    if backend.runner and backend.isolate:
+                        self._decide(pairs, backend)
+                        backend.results.resizes += [*unpaired, *inspector.resizes_in_branches]
+        except HalfpixelError as error:
+            # Where the graph doesn't run at all, its outputs have failed already.
+            self._reference.notes.append(f"the graph can't be looked into on {trial.label}: {error}")
+
+    def _decide(self, pairs: Sequence[Pair], backend: Loaded) -> None:
+        assert backend.isolate is not None
+        for pair in pairs:
+            # A folded resize is a constant, and has nothing to run.
+            function = pair.run.rerun if pair.run.input is None else backend.isolate(pair.run)
+            backend.results.resizes.append(decide(pair, function, self._precision))
+
+    def _decide_by_name(self, inspector: Inspector) -> None:
+        """A file with plugin nodes runs nowhere here, but its resizes do. They pair with its ONNX source's by name."""
+        source = self._reference.source if isinstance(self._reference, LiveReference) else None
+        if not isinstance(source, OnnxSource):
+            return
+        by_name = {subgraph.name: subgraph for subgraph in inspector.resizes.subgraphs}
+        calls = {call.location.path: call for call in source.run_resizes_alone()}
+        inspector.cpu.results.resizes += [
             ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
             for name, subgraph in by_name.items()
-            if name not in sightings and not subgraph.is_pooling
+            if name not in calls and not subgraph.is_pooling
         ]
-        for seen in sightings.values():
-            subgraph = by_name.get(seen.location.path)
-            if subgraph and subgraph.entry and (run := run_alone(subgraph, seen.input)):
-                self._decide([pairing.Pair(ProbedCall.of(seen), run, tuple(range(seen.input.ndim)))], [], [runner])
+        for name, call in calls.items():
+            subgraph = by_name.get(name)
+            if subgraph and subgraph.entry and (run := run_alone(subgraph, call.input)):
+                self._decide([Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim)))], inspector.cpu)
 
-    def _trace(self, report: Report) -> None:
-        if self._failing is None or self.artefact.inlined is None or self.cpu is None:
+    def _blame_first_difference(self, report: Report) -> None:
+        trial, inspector = self._first_failing, self._inspector
+        if trial is None or inspector is None or inspector.cpu.runner is None:
             return
         progress.step("Looking for the first node that differs")
         try:
-            feeds = _feeds(self._failing.inputs, self.cpu.inputs)
-            found = layers.first_difference(
-                self.artefact.inlined, feeds, self.reference.trace(self._failing), self.precision
-            )
+            feeds, trace = _feeds(trial.inputs, inspector.cpu.runner), self._reference.trace(trial)
+            found = layers.first_difference(inspector.file.inspectable, feeds, trace, self._precision)
         except HalfpixelError:
             return
         if found:
             node, location = found
-            report.culprit = label(node)
             near = f", near {location} in the source" if str(location) else ""
+            report.culprit = label(node)
             report.cause = f"the first node that differs is {node.op_type} '{report.culprit}'{near}; {report.cause}"
 
-    @cached_property
-    def _exposed(self) -> SubgraphObserver:
-        assert self.artefact.inlined is not None
-        return SubgraphObserver(self.artefact.inlined, subgraphs.find(self.artefact.inlined))
-
-    @cached_property
-    def _in_branches(self) -> list[ResizeResult]:
-        assert self.artefact.inlined is not None
-        names = subgraphs.in_branches(self.artefact.inlined, self._exposed.subgraphs)
-        return [ResizeResult(status=Status.UNPAIRED, node=name, cause="it is in a branch or a loop") for name in names]
-
-    @cached_property
-    def _scan(self) -> overflow.Scan:
-        assert self.artefact.inlined is not None
-        return overflow.Scan(self.artefact.inlined)
+    def _why_not_run(self, report: Report) -> str:
+        own = report.of_artefact
+        assert own is not None
+        if self._source_failure is not None:
+            return self._source_failure
+        if own.was_prevented:
+            return own.reason
+        return f"'{own.outputs[0].name}': {own.outputs[0].cause}" if own.outputs else "nothing was compared"
 
 
-def _feeds(inputs: Tensors, names: Sequence[str]) -> Tensors:
+def _feeds(inputs: Tensors, runner: Runner) -> Tensors:
     """The source's inputs under the artefact's names: by name where they agree, else by position."""
+    names = runner.inputs
     if set(names) <= set(inputs):
         return {name: inputs[name] for name in names}
     if len(names) != len(inputs):

@@ -4,9 +4,13 @@ import ctypes
 from dataclasses import dataclass
 from functools import cache
 
+from halfpixel.errors import UnavailableError
+
 
 @dataclass(frozen=True)
 class Gpu:
+    """A device, with its compute capability as major and minor."""
+
     name: str
     capability: tuple[int, int]
 
@@ -28,3 +32,11 @@ def gpu() -> Gpu | None:
             driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
             return Gpu(name.value.decode(), (major.value, minor.value))
     return None
+
+
+def require_gpu() -> Gpu:
+    """The GPU, for what can't run without one."""
+    device = gpu()
+    if device is None:
+        raise UnavailableError("no GPU")
+    return device

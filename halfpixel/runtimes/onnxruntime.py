@@ -2,7 +2,7 @@
 
 import weakref
 from contextlib import ExitStack
-from functools import partial
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ import onnx_ir as ir
 from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, require, summary
 from halfpixel.graph import onnx_files
 from halfpixel.graph.values import real_inputs
-from halfpixel.shapes.declaration import Tensors
+from halfpixel.runtimes import bfloat16
+from halfpixel.runtimes.gpu import require_gpu
+from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-# What ONNX Runtime says when it lacks an operator or an opset, as opposed to finding the model wrong.
+# What ONNX Runtime says when it lacks an operator or an opset. It raises the same classes for a model that is wrong.
 _LACKS = ("is not a registered function/op", "NOT_IMPLEMENTED", "Unsupported model IR version", "is under development")
+_FATAL_ONLY = 4
 
 
 class NoKernelError(UnavailableError):
@@ -25,79 +27,105 @@ class NoKernelError(UnavailableError):
 
 
 def onnxruntime() -> Any:
+    """The package, from whichever of its builds is installed."""
     return require("onnxruntime", "halfpixel[cpu]", purpose="running ONNX")
 
 
+class Provider(Enum):
+    """An execution provider, as a `Runtime`."""
+
+    CPU = "CPUExecutionProvider"
+    CUDA = "CUDAExecutionProvider"
+
+    @property
+    def title(self) -> str:
+        if self is Provider.CUDA:
+            return "ONNX Runtime CUDA"
+        try:
+            return f"ONNX Runtime {onnxruntime().__version__} CPU"
+        except UnavailableError:
+            return "ONNX Runtime"
+
+    def load(self, model: ir.Model, declaration: Declaration, path: Path | None = None) -> "OnnxRuntimeRunner":
+        if self is Provider.CUDA:
+            require_gpu()
+            if self.value not in onnxruntime().get_available_providers():
+                raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
+        return OnnxRuntimeRunner(model, path, provider=self)
+
+
 class OnnxRuntimeRunner:
-    """`path` is the model's own file, where it has one: that is then what runs."""
+    """An inference session, as a `Runner`.
+
+    Args:
+        model: The model to run.
+        path: Its own file, if it has one. That is then what runs.
+        provider: Where it runs.
+        optimises: Whether ONNX Runtime may fuse and fold nodes, as it does by default.
+    """
 
     def __init__(
-        self, model: ir.Model, path: Path | None = None, *, provider: str = CPU, optimises: bool = True
+        self, model: ir.Model, path: Path | None = None, *, provider: Provider = Provider.CPU, optimises: bool = True
     ) -> None:
+        self.title = provider.title
         self.inputs = [str(value.name) for value in real_inputs(model.graph)]
         self.outputs = [str(value.name) for value in model.graph.outputs]
+        self._provider = provider
+        self._optimises = optimises
         ends = (*model.graph.inputs, *model.graph.outputs)
-        self._bfloat16 = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
-        if self._bfloat16:
-            model, path = _with_float_ends(model), None
+        self._bfloat16_ends = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
+        if self._bfloat16_ends:
+            model, path = bfloat16.with_float32_ends(model), None
+
         cleanup = ExitStack()
         weakref.finalize(self, cleanup.close)
-        is_large = onnx_files.weight_bytes(model) > onnx_files.INLINE_LIMIT
-        path = path or cleanup.enter_context(onnx_files.on_disk(model))
-        self._open = partial(_open, path, provider, optimises=optimises, is_large=is_large)
-        opened = self._open()
+        self._path = path or cleanup.enter_context(onnx_files.on_disk(model))
+        self._is_large = onnx_files.weight_bytes(model) > onnx_files.INLINE_LIMIT
+        session = self._open()
         # A check has several sessions, so a large model is in memory only while it runs.
-        self._kept = None if is_large else opened
-        if not is_large:
+        self._session = None if self._is_large else session
+        if not self._is_large:
             cleanup.close()
 
-    def run(self, inputs: Tensors) -> Tensors:
-        feeds = {
-            name: inputs[name].astype(np.float32) if name in self._bfloat16 else inputs[name] for name in self.inputs
-        }
-        session = self._kept or self._open()
+    def takes(self, feeds: Tensors) -> bool:
+        return True
+
+    def run(self, feeds: Tensors) -> Tensors:
+        inputs = {name: feeds[name] for name in self.inputs}
+        session = self._session or self._open()
         with failing_as("ONNX Runtime can't run the model"):
-            outputs = zip(self.outputs, session.run(self.outputs, feeds), strict=True)
-        return {name: y.astype(DType.BF16.numpy) if name in self._bfloat16 else y for name, y in outputs}
+            outputs = session.run(self.outputs, self._with_ends_as(np.dtype(np.float32), inputs))
+        return self._with_ends_as(DType.BF16.numpy, dict(zip(self.outputs, outputs, strict=True)))
 
+    def _with_ends_as(self, dtype: np.dtype[Any], tensors: Tensors) -> Tensors:
+        return {name: x.astype(dtype) if name in self._bfloat16_ends else x for name, x in tensors.items()}
 
-def _open(path: Path, provider: str, *, optimises: bool, is_large: bool) -> Any:
-    runtime = onnxruntime()
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4
-    # The arena keeps the peak of every shape that was ever run.
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Packing copies each weight out of the mapped file.
-    options.add_session_config_entry("session.disable_prepacking", str(int(is_large)))
-    if not optimises:
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
-    try:
-        session = runtime.InferenceSession(str(path), options, providers=providers, enable_fallback=False)
-    except Exception as error:
-        kind = NoKernelError if provider == CUDA or any(sign in str(error) for sign in _LACKS) else HalfpixelError
-        cause = summary(error).split(" failed:", 1)[-1]
-        raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
-    if provider not in session.get_providers():
-        raise UnavailableError(f"ONNX Runtime's {provider} didn't load, and it fell back to the CPU")
-    return session
+    def _open(self) -> Any:
+        runtime = onnxruntime()
+        providers: list[object] = [Provider.CPU.value]
+        if self._provider is Provider.CUDA:
+            providers.insert(0, (Provider.CUDA.value, {"use_tf32": "0"}))
+        try:
+            session = runtime.InferenceSession(str(self._path), self._options(), providers, enable_fallback=False)
+        except Exception as error:
+            # Whether the model itself is wrong is for the CPU to say.
+            lacks = self._provider is Provider.CUDA or any(sign in str(error) for sign in _LACKS)
+            cause = summary(error).split(" failed:", 1)[-1]
+            kind = NoKernelError if lacks else HalfpixelError
+            raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
+        if self._provider.value not in session.get_providers():
+            raise UnavailableError(f"ONNX Runtime's {self._provider.value} didn't load, and it fell back to the CPU")
+        return session
 
-
-def _with_float_ends(model: ir.Model) -> ir.Model:
-    """NumPy has no bfloat16 that ONNX Runtime takes, so such inputs and outputs pass through float32."""
-    model = model.clone()
-    graph, wide = model.graph, ir.TensorType(ir.DataType.FLOAT)
-    for position, value in enumerate(graph.inputs):
-        if value.dtype == ir.DataType.BFLOAT16 and not value.is_initializer():
-            graph.inputs[position] = outer = ir.Value(name=value.name, type=wide, shape=value.shape)
-            cast = ir.node("Cast", [outer], {"to": int(ir.DataType.BFLOAT16)})
-            cast.outputs[0].name, cast.outputs[0].type = f"{value.name}/narrow", value.type
-            value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
-            graph.insert_before(graph[0], cast)
-    for position, value in enumerate(graph.outputs):
-        if value.dtype == ir.DataType.BFLOAT16:
-            graph.outputs[position] = outer = ir.Value(name=value.name, type=wide, shape=value.shape)
-            value.name = f"{value.name}/narrow"
-            graph.append(ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}, outputs=[outer]))
-    return model
+    def _options(self) -> Any:
+        runtime = onnxruntime()
+        options = runtime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        # The arena keeps the peak of every shape that was ever run.
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Packing copies each weight out of the mapped file.
+        options.add_session_config_entry("session.disable_prepacking", str(int(self._is_large)))
+        if not self._optimises:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return options

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,25 @@ from halfpixel.errors import HalfpixelError, failing_as, require
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 
+# One set of a model's arguments, by name or by position. They are any framework's tensors, and may be nested.
+Examples = Mapping[str, object] | tuple[object, ...]
 
-def sets_of(examples: Any) -> list[Any]:
-    """`example_inputs` as a list of whole sets of inputs. A path, or a list of paths, is read."""
-    if examples is None:
+
+def sets_of(example_inputs: object) -> list[Examples]:
+    """The API's `example_inputs` as whole sets of inputs. A path, or a list of paths, is read."""
+    if example_inputs is None:
         return []
-    paths = examples if isinstance(examples, list | tuple) else [examples]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        return [examples]
-    return [inputs for path in paths for inputs in _read(Path(path).expanduser())]
-
-
-def first_of(examples: Any) -> Any:
-    return next(iter(sets_of(examples)), None)
+    if isinstance(example_inputs, Mapping):
+        return [example_inputs]
+    items = tuple(example_inputs) if isinstance(example_inputs, list | tuple) else (example_inputs,)
+    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    if not items or len(paths) < len(items):
+        return [items]
+    return [inputs for path in paths for inputs in _read(path)]
 
 
 def read_array(path: Path) -> np.ndarray:
+    """The array in a `.npy` file, or an image's pixels as RGB."""
     files.require_content(path)
     if path.suffix.lower() in _IMAGES:
         pillow = require("PIL.Image", "halfpixel[images]", purpose="reading an image")
@@ -40,7 +44,8 @@ def read_array(path: Path) -> np.ndarray:
         return _native(np.array(np.lib.format.open_memmap(path, mode="r")))
 
 
-def _read(path: Path) -> list[Any]:
+def _read(path: Path) -> list[Examples]:
+    """The sets of inputs in one file. Only Polygraphy's may hold several."""
     suffix = path.suffix.lower()
     if suffix == ".npy" or suffix in _IMAGES:
         return [(read_array(path),)]
@@ -52,18 +57,21 @@ def _read(path: Path) -> list[Any]:
         raise HalfpixelError(f"{path} is no file of inputs; give .npz, .npy, Polygraphy's .json, or an image")
     files.require_content(path)
     with failing_as(f"{path} is not a file from Polygraphy's --save-inputs"):
-        sets = [{name: _decoded(entry) for name, entry in feed.items()} for feed in json.loads(path.read_bytes())]
+        sets: list[Examples] = [
+            {name: _decoded(entry) for name, entry in feed.items()} for feed in json.loads(path.read_bytes())
+        ]
     if not sets:
         raise HalfpixelError(f"{path} holds no inputs")
     return sets
 
 
 def _decoded(entry: dict[str, Any]) -> np.ndarray:
-    """Polygraphy's own reader would unpickle PyTorch tensors."""
+    """One array of Polygraphy's JSON. Its own reader would unpickle PyTorch tensors."""
     if "array" not in entry:
         raise HalfpixelError("a Polygraphy input is a pickled tensor, which could run code; save NumPy arrays instead")
     return _native(np.lib.format.read_array(io.BytesIO(base64.b64decode(entry["array"])), allow_pickle=False))
 
 
 def _native(array: np.ndarray) -> np.ndarray:
+    """The array in this machine's byte order, which is all that the runtimes take."""
     return array.astype(array.dtype.newbyteorder("="), copy=False)

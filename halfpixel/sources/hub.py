@@ -7,13 +7,20 @@ from typing import Any
 
 from halfpixel import progress
 from halfpixel.errors import UnavailableError, failing_as, require
+from halfpixel.shapes.notation import parse_shape
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 
+def name_in(text: str) -> str | None:
+    """The ID in `hf:ID`, or None for any other text."""
+    return text[3:] if text[:3].lower() == "hf:" else None
+
+
 def load_model(name: str, request: Request) -> Source:
+    """The model in float32. Where nothing else gives a shape, its configuration's image size does."""
     require("torch", "halfpixel[transformers]", purpose=f"hf:{name}")
-    from halfpixel.sources.torch.model import load
+    from halfpixel.sources.torch.model import load_torch
 
     progress.step(f"Loading hf:{name}")
     with _transformers(name) as transformers:
@@ -22,12 +29,14 @@ def load_model(name: str, request: Request) -> Source:
         architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
         model = architecture.from_pretrained(name, config=config, dtype="float32", weights_only=True)
     size = getattr(config, "image_size", None)
-    if request.shapes is None and request.examples is None and not request.hints and isinstance(size, int):
-        request = replace(request, shapes=[1, getattr(config, "num_channels", 3), size, size])
-    return load(model, request, f"hf:{name}")
+    if isinstance(size, int) and not (request.states_inputs or request.artefact_inputs):
+        shape = [1, getattr(config, "num_channels", 3), size, size]
+        request = replace(request, shapes=(parse_shape(shape),))
+    return load_torch(model, request, f"hf:{name}")
 
 
-def load_processor(name: str) -> Any:
+def load_processor(name: str) -> object:
+    """The model's own image processor."""
     require("PIL", "halfpixel[transformers]", purpose="an image processor")
     with _transformers(name) as transformers:
         return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
@@ -35,6 +44,7 @@ def load_processor(name: str) -> Any:
 
 @contextmanager
 def _transformers(name: str) -> Iterator[Any]:
+    """The package, without its progress bars and warnings, and with its errors as ours."""
     with progress.quietly():
         transformers = require("transformers", "halfpixel[transformers]", purpose=f"hf:{name}")
     logging = transformers.utils.logging

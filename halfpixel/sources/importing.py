@@ -9,6 +9,7 @@ from functools import reduce
 from importlib import import_module, util
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from halfpixel import files
@@ -19,11 +20,12 @@ from halfpixel.sources.user_code import FRAMEWORKS, PACKAGE, running
 _REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)", re.IGNORECASE)
 
 
-# Those that sources were loaded from.
+# The folders that sources were loaded from.
 _folders: set[Path] = set()
 
 
 def is_reference(text: str) -> bool:
+    """Whether the text has the form `file.py:name` or `module:name`."""
     return bool(_REFERENCE.fullmatch(text))
 
 
@@ -69,7 +71,8 @@ def _importing_from(folder: Path) -> Iterator[None]:
             sys.path.append(str(folder))
 
 
-def _import_file(path: Path) -> Any:
+def _import_file(path: Path) -> ModuleType:
+    """Run the file as a module."""
     # Under its own name where that is free, so that pickles and siblings find it.
     known = sys.modules.get(path.stem)
     name = path.stem if known is None or getattr(known, "__file__", None) == str(path) else f"{path.stem}_{id(path)}"
@@ -80,7 +83,8 @@ def _import_file(path: Path) -> Any:
     return module
 
 
-def _is_factory(found: Any) -> bool:
+def _is_factory(found: object) -> bool:
+    """Whether calling this without arguments gives the model."""
     if not (inspect.isroutine(found) or inspect.isclass(found)):
         return False
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,94 +11,121 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError, failing_as, suggest
 from halfpixel.shapes.declaration import Declaration, Tensors, bind
-from halfpixel.shapes.notation import is_by_name, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.examples import Examples
 from halfpixel.sources.request import Request
 
 
 @dataclass(frozen=True)
 class Interface:
-    """A source's inputs, settled from the model's own signature, the examples and the declared shapes."""
+    """A source's inputs, under the names that the converted graph will have.
+
+    Attributes:
+        declaration: Their types and shapes.
+        examples: The first set of example inputs, if there is one.
+        own_names: The model's own name for each.
+    """
 
     declaration: Declaration
     examples: Tensors | None
-    # The model's own name for each input.
     own_names: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, request: Request, own: Mapping[str, TensorSpec | None], examples: Tensors | None) -> Interface:
-        """`own` is what the model itself states, and `examples` is keyed like it."""
-        names = renamed(list(own), request.input_names, "input")
-        own_names = dict(zip(names, own, strict=True))
-        shapes = request.shapes
-        if is_by_name(shapes):
-            new_names = {old: new for new, old in own_names.items()}
-            shapes = {key if key in own_names else new_names.get(key, key): shape for key, shape in shapes.items()}
-        declared, specs = bind(shapes, names), {}
-        hints = (
-            request.hints
-            if set(request.hints) == set(names)
-            else dict(zip(names, request.hints.values(), strict=False))
-        )
+        """Settle each input from what the user declared, what the model states as its `own`, and its example.
+
+        `own` and `examples` are keyed by the model's own names.
+        """
+        own_names = dict(zip(renamed(list(own), request.input_names, "input"), own, strict=True))
+        declared = _declared(request, own_names)
+        of_artefact = _of_artefact(request, list(own_names))
+        specs = {}
         for name, own_name in own_names.items():
             example = None if examples is None else TensorSpec.of(examples[own_name])
-            hint = hints.get(name)
-            is_usable = (
-                hint is not None
-                and _holds(own[own_name], hint)
-                and (_has_ranges(hint) or not (own[own_name] or example))
-            )
-            specs[name] = _settle(name, declared.get(name) or (hint if is_usable else None), own[own_name], example)
+            stated = declared.get(name) or _if_usable(of_artefact.get(name), own[own_name], example)
+            specs[name] = _settle(name, stated, own[own_name], example)
         declaration = Declaration.of(specs)
         if examples is None:
             return cls(declaration, None, own_names)
         examples = {name: examples[own_name] for name, own_name in own_names.items()}
-        values = declaration.values_of(examples)
-        variables = declaration.variables.items()
-        preferred = {
-            name: replace(variable, preferred=variable.preferred or values[name]) for name, variable in variables
-        }
-        return cls(declaration.with_variables(preferred), examples, own_names)
+        return cls(_preferring(declaration, examples), examples, own_names)
+
+    @classmethod
+    def of_flat(cls, request: Request, own: Mapping[str, TensorSpec | None]) -> Interface:
+        """As `of`, for a model whose inputs are a flat list of tensors."""
+        examples = None if request.examples is None else named(request.examples, list(own), request.input_names)
+        return cls.of(request, own, examples)
 
 
-def _settle(name: str, declared: TensorSpec | None, own: TensorSpec | None, example: TensorSpec | None) -> TensorSpec:
+def _declared(request: Request, own_names: Mapping[str, str]) -> dict[str, TensorSpec]:
+    """The user's shapes under the new names. A renamed input may be declared by either of its names."""
+    shapes = request.shapes
+    if isinstance(shapes, Mapping):
+        new_names = {old: new for new, old in own_names.items() if old not in own_names}
+        shapes = {new_names.get(key, key): spec for key, spec in shapes.items()}
+    return bind(shapes, list(own_names))
+
+
+def _of_artefact(request: Request, names: Sequence[str]) -> Mapping[str, TensorSpec]:
+    """The artefact's inputs under the source's names: by name where all agree, and else by position."""
+    if set(request.artefact_inputs) == set(names):
+        return request.artefact_inputs
+    return dict(zip(names, request.artefact_inputs.values(), strict=False))
+
+
+def _if_usable(spec: TensorSpec | None, own: TensorSpec | None, example: TensorSpec | None) -> TensorSpec | None:
+    """An artefact's shape counts if the model takes it, and if it has bounds or is all that there is."""
+    if spec is None or not _holds(own, spec):
+        return None
+    has_bounds = all(dim.largest for dim in spec.dims)
+    return spec if has_bounds or not (own or example) else None
+
+
+def _settle(name: str, stated: TensorSpec | None, own: TensorSpec | None, example: TensorSpec | None) -> TensorSpec:
     known = own or example
-    if declared is None:
+    if stated is None:
         if known is None:
             raise HalfpixelError(f"input '{name}' needs example_inputs or a shape, such as --shape 'f32[1,3,224,224]'")
         return known
-    if known is not None and not declared.states_dtype:
-        declared = TensorSpec(known.dtype, declared.dims)
-    if not _holds(own, declared):
-        raise HalfpixelError(f"input '{name}' is declared as {declared}, but the model takes {own}")
-    return declared
+    if known is not None and not stated.states_dtype:
+        stated = TensorSpec(known.dtype, stated.dims)
+    if not _holds(own, stated):
+        raise HalfpixelError(f"input '{name}' is declared as {stated}, but the model takes {own}")
+    return stated
 
 
 def _holds(outer: TensorSpec | None, inner: TensorSpec) -> bool:
+    """Whether every tensor that fits `inner` fits `outer` too. None takes anything."""
     if outer is None:
         return True
-    return (outer.dtype, outer.rank) == (inner.dtype, inner.rank) and all(
-        a.smallest <= b.smallest and (a.largest is None or (b.largest or np.inf) <= a.largest)
-        for a, b in zip(outer.dims, inner.dims, strict=True)
-    )
+    if (outer.dtype, outer.rank) != (inner.dtype, inner.rank):
+        return False
+    pairs = zip(outer.dims, inner.dims, strict=True)
+    return all(a.smallest <= b.smallest and (b.largest or np.inf) <= (a.largest or np.inf) for a, b in pairs)
 
 
-def _has_ranges(spec: TensorSpec) -> bool:
-    return all(dim.largest for dim in spec.dims)
+def _preferring(declaration: Declaration, examples: Tensors) -> Declaration:
+    """The declaration with the examples' sizes as the preferred ones, where it states none."""
+    values = declaration.values_of(examples)
+    variables = {
+        name: replace(variable, preferred=variable.preferred or values[name])
+        for name, variable in declaration.variables.items()
+    }
+    return declaration.with_variables(variables)
 
 
-def renamed(own: Sequence[str], given: Sequence[str] | None, what: str) -> list[str]:
-    given = [given] if isinstance(given, str) else list(given or [])
-    names = [*given, *own[len(given) :]]
+def renamed(own: Sequence[str], given: Sequence[str], what: str) -> list[str]:
+    """The model's `own` names with the first ones replaced. `what` is "input" or "output", for the messages."""
     if len(given) > len(own):
         raise HalfpixelError(f"{len(given)} {what} names are given for {len(own)} {what}s: {', '.join(own)}")
+    names = [*given, *own[len(given) :]]
     if len(set(names)) < len(names) or not all(isinstance(name, str) and name for name in names):
         raise HalfpixelError(f"the {what} names must be distinct and not empty, and are {names}")
     return names
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Any framework's tensor."""
+    """Any framework's tensor as a NumPy array."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":
@@ -107,17 +134,15 @@ def as_array(value: Any) -> np.ndarray:
         return np.asarray(value)
 
 
-def named_examples(request: Request, names: Sequence[str]) -> Tensors | None:
-    """The examples of a model whose inputs are a flat list of tensors, under the model's own names."""
-    examples = request.examples
-    if examples is None:
-        return None
+def named(examples: Examples, names: Sequence[str], new_names: Sequence[str] = ()) -> Tensors:
+    """A flat set of examples under the model's own `names`. A key may be one of those, or of their `new_names`."""
     if not isinstance(examples, Mapping):
-        arrays = list(examples) if isinstance(examples, tuple | list) else [examples]
-        if len(arrays) != len(names):
-            raise HalfpixelError(f"{len(arrays)} example inputs are given for {len(names)} inputs: {', '.join(names)}")
-        return dict(zip(names, map(as_array, arrays), strict=True))
-    own_names = dict(zip(renamed(names, request.input_names, "input"), names, strict=True))
+        if len(examples) != len(names):
+            raise HalfpixelError(
+                f"{len(examples)} example inputs are given for {len(names)} inputs: {', '.join(names)}"
+            )
+        return dict(zip(names, map(as_array, examples), strict=True))
+    own_names = dict(zip(renamed(names, new_names, "input"), names, strict=True))
     given = {own_names.get(key, key): value for key, value in examples.items()}
     for key in given:
         if key not in names:
@@ -127,16 +152,18 @@ def named_examples(request: Request, names: Sequence[str]) -> Tensors | None:
     return {name: as_array(given[name]) for name in names}
 
 
-def parameter_names(function: Any, request: Request, count: int | None) -> list[str]:
-    """The names of a function's tensor inputs: its first parameters, as many as there are examples or shapes."""
+def parameter_names(function: Callable[..., object], request: Request, count: int | None = None) -> list[str]:
+    """The names of a function's tensor inputs: its first `count` parameters, or as many as the request has."""
     given = request.examples if request.examples is not None else request.shapes
-    if count is None and given is None and not request.hints:
-        raise HalfpixelError("the model needs example_inputs or shapes, such as --shape 'f32[1,224,224,3]'")
-    if count is None and request.examples is not None:
-        count = len(given) if isinstance(given, Mapping | tuple | list) else 1
-    elif count is None:
-        count = len(request.hints if given is None else given if is_by_name(given) else parse_shapes(given))
+    if count is None:
+        if given is None and not request.artefact_inputs:
+            raise HalfpixelError("the model needs example_inputs or shapes, such as --shape 'f32[1,224,224,3]'")
+        count = len(request.artefact_inputs if given is None else given)
     parameters = inspect.signature(function).parameters.values()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    unnamed = list(given) if not names and is_by_name(given) else ["input"] if count == 1 else []
-    return [*names, *unnamed, *(f"input_{position}" for position in range(len(names), count))][:count]
+    # A function of `*args` names nothing itself.
+    if not names and isinstance(given, Mapping):
+        names = list(given)
+    elif not names and count == 1:
+        names = ["input"]
+    return [*names, *(f"input_{position}" for position in range(len(names), count))][:count]

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -15,24 +14,24 @@ from halfpixel.graph import onnx_files
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.mappings.schema import Descriptor
+from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
+from halfpixel.sources import hub, importing
 from halfpixel.sources.descriptor.model import DescriptorSource
-from halfpixel.sources.importing import framework_of, is_reference, resolve
 from halfpixel.sources.onnx.model import OnnxSource
+from halfpixel.sources.preprocessing.model import PreprocessedSource
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".torchscript", ".ts", ".jit")
 _WRAP_IT = "write a function that builds the model and loads the weights, and give it as file.py:function"
+# A file from tvm.ir.save_json is JSON, as a descriptor is, and has one of these near its start.
 _RELAX_HEADER = re.compile(rb'"root_index"|"ir\.IRModule"')
 
 
-def load(source: Any, request: Request, preprocess: Any = None) -> Source:
-    if isinstance(source, Source):
-        return source
+def load(source: object, request: Request, preprocess: object = None) -> Source:
+    """Any source that the manual lists, as an object or as on the command line, behind its pipeline if it has one."""
     if preprocess is not None:
-        from halfpixel.sources.preprocessing.model import PreprocessedSource
-
-        return PreprocessedSource(source, request, preprocess, load)
+        return PreprocessedSource(lambda inner: load(source, inner), request, _with_processor(source, preprocess))
     if isinstance(source, str) and baracuda.is_debug_text(source):
         return DescriptorSource(source, request)
     if isinstance(source, str | os.PathLike):
@@ -40,42 +39,64 @@ def load(source: Any, request: Request, preprocess: Any = None) -> Source:
     return _from_object(source, request, type(source).__name__)
 
 
-def _from_text(text: str, request: Request) -> Source:
-    path = Path(text).expanduser()
-    if text[:3].lower() == "hf:":
-        from halfpixel.sources.hub import load_model
+def _with_processor(source: object, preprocess: object) -> object:
+    """The model's own image processor in place of "auto"."""
+    if not (isinstance(preprocess, str) and preprocess.strip().lower() == "auto"):
+        return preprocess
+    name = hub.name_in(source) if isinstance(source, str) else None
+    if name is None:
+        raise HalfpixelError(
+            "preprocess 'auto' takes the image processor of an hf:ID source; for others give a pipeline"
+        )
+    return hub.load_processor(name)
 
-        return load_model(text[3:], request)
-    if not os.path.exists(path) and is_reference(text):  # noqa: PTH110 (Path.exists raises on a long name)
+
+def _from_text(text: str, request: Request) -> Source:
+    if (name := hub.name_in(text)) is not None:
+        return hub.load_model(name, request)
+    path = Path(text).expanduser()
+    # Path.exists and Path.is_dir raise on a name that is too long for a file.
+    if not os.path.exists(path) and importing.is_reference(text):  # noqa: PTH110
         progress.step(f"Loading {text}")
-        return _from_object(resolve(text), request, text)
-    suffix = path.suffix.lower()
+        return _from_object(importing.resolve(text), request, text)
     if os.path.isdir(path):  # noqa: PTH112
-        if not (path / "saved_model.pb").exists():
-            raise HalfpixelError(f"{path} is a folder but no SavedModel; for a transformers folder write hf:{path}")
-        return _tensorflow().load_saved_model(path, request)  # type: ignore[no-any-return]
+        return _from_folder(path, request)
     files.require_content(path)
+    return _from_file(path, request, text)
+
+
+def _from_folder(path: Path, request: Request) -> Source:
+    if not (path / "saved_model.pb").exists():
+        raise HalfpixelError(f"{path} is a folder but no SavedModel; for a transformers folder write hf:{path}")
+    _require_tensorflow()
+    from halfpixel.sources.tensorflow.loading import load_saved_model
+
+    return load_saved_model(path, request)
+
+
+def _from_file(path: Path, request: Request, label: str) -> Source:
+    suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return OnnxSource(onnx_files.load(path), request, text, path)
+        return OnnxSource(onnx_files.load(path), request, label, path)
     if suffix == ".pt2":
         require("torch", "halfpixel[torch]", purpose="a .pt2 file")
-        from halfpixel.sources.torch import program
+        from halfpixel.sources.torch.program import load_program
 
-        return program.load(path, request)
+        return load_program(path, request)
     if suffix == ".keras":
-        return _tensorflow().load_keras(path, request)  # type: ignore[no-any-return]
-    if suffix == ".py":
-        raise HalfpixelError(f"say which model in {path} is meant, as in {path}:model")
-    if suffix in (".engine", ".plan", ".trt"):
-        raise HalfpixelError(f"{path} is an engine, which is a result and no source; give the model that it came from")
-    if suffix in (".h5", ".hdf5", ".pb"):
-        raise HalfpixelError(f"{path} is in an old TensorFlow format; save it as .keras or as a SavedModel folder")
-    if suffix in _CHECKPOINTS:
-        raise HalfpixelError(f"{path} is a state dict, a checkpoint or TorchScript, not a model to export; {_WRAP_IT}")
+        _require_tensorflow()
+        from halfpixel.sources.tensorflow.loading import load_keras
+
+        return load_keras(path, request)
+    _refuse_what_is_no_source(path)
+
     with path.open("rb") as file:
-        start = file.read(256)
-    if _RELAX_HEADER.search(start):
-        return _relax().load_module(path, request)  # type: ignore[no-any-return]
+        is_relax = _RELAX_HEADER.search(file.read(256))
+    if is_relax:
+        require("tvm", "halfpixel[tvm]", purpose="a Relax module")
+        from halfpixel.sources.relax.model import load_module
+
+        return load_module(path, request)
     try:
         document = read_document(path)
     except HalfpixelError as error:
@@ -85,22 +106,41 @@ def _from_text(text: str, request: Request) -> Source:
     return DescriptorSource(document, request)
 
 
-def _from_object(source: Any, request: Request, label: str) -> Source:
+def _refuse_what_is_no_source(path: Path) -> None:
+    """Say what to give in place of the files that people often try."""
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        raise HalfpixelError(f"say which model in {path} is meant, as in {path}:model")
+    if suffix in ENGINE_SUFFIXES:
+        raise HalfpixelError(f"{path} is an engine, which is a result and no source; give the model that it came from")
+    if suffix in (".h5", ".hdf5", ".pb"):
+        raise HalfpixelError(f"{path} is in an old TensorFlow format; save it as .keras or as a SavedModel folder")
+    if suffix in _CHECKPOINTS:
+        raise HalfpixelError(f"{path} is a state dict, a checkpoint or TorchScript, not a model to export; {_WRAP_IT}")
+
+
+def _from_object(source: object, request: Request, label: str) -> Source:
     if isinstance(source, Mapping) and source and all(hasattr(value, "detach") for value in source.values()):
         raise HalfpixelError(f"this is a state dict, which holds weights and no model; {_WRAP_IT}")
     if isinstance(source, Mapping | Descriptor):
         return DescriptorSource(source, request)
     if isinstance(source, onnx.ModelProto):
         return OnnxSource(onnx_files.from_proto(source), request, source.graph.name or label)
-    match framework_of(source):
+    match importing.framework_of(source):
         case "torch":
-            from halfpixel.sources.torch import model
+            from halfpixel.sources.torch.model import load_torch
 
-            return model.load(source, request, label)
+            return load_torch(source, request, label)
         case "keras" | "tensorflow":
-            return _tensorflow().load(source, request, label)  # type: ignore[no-any-return]
+            _require_tensorflow()
+            from halfpixel.sources.tensorflow.loading import load_tensorflow
+
+            return load_tensorflow(source, request, label)
         case "tvm":
-            return _relax().RelaxSource(source, request, label)  # type: ignore[no-any-return]
+            from halfpixel.sources.relax.model import RelaxSource
+
+            return RelaxSource(source, request, label)
+    # A JAX function is a plain function, so all that shows is that JAX was imported.
     if callable(source) and not isinstance(source, type) and "jax" in sys.modules:
         from halfpixel.sources.jax.model import JaxSource
 
@@ -111,15 +151,5 @@ def _from_object(source: Any, request: Request, label: str) -> Source:
     )
 
 
-def _tensorflow() -> Any:
+def _require_tensorflow() -> None:
     require("tensorflow", "halfpixel[tensorflow]", purpose="a TensorFlow model")
-    from halfpixel.sources.tensorflow import model
-
-    return model
-
-
-def _relax() -> Any:
-    require("tvm", "halfpixel[tvm]", purpose="a Relax module")
-    from halfpixel.sources.relax import model
-
-    return model

@@ -1,4 +1,4 @@
-"""What the user said about a source's inputs and outputs."""
+"""What the user said about a source's inputs and outputs, parsed once."""
 
 from __future__ import annotations
 
@@ -6,16 +6,69 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from halfpixel.errors import located
+from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.examples import Examples, sets_of
+
+# The declared shapes, by input name or by position.
+Shapes = Mapping[str, TensorSpec] | tuple[TensorSpec, ...]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user said about a source's inputs and outputs."""
+    """The user's inputs, shapes and names. Each source settles them against what its model states.
 
-    examples: Any = None
-    shapes: Any = None
-    input_names: Sequence[str] | None = None
-    output_names: Sequence[str] | None = None
-    # The inputs of an artefact that the source is checked against. They stand in for shapes that aren't declared.
-    hints: Mapping[str, TensorSpec] = field(default_factory=dict)
+    Attributes:
+        examples: The first set of example inputs, which the export is traced on.
+        further_examples: The other sets, which only a check runs.
+        shapes: The declared shapes.
+        input_names: New names for the first inputs, in order.
+        output_names: New names for the first outputs, in order.
+        artefact_inputs: The inputs of an artefact under check. They stand in for shapes that aren't declared.
+    """
+
+    examples: Examples | None = None
+    further_examples: tuple[Examples, ...] = ()
+    shapes: Shapes | None = None
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+    artefact_inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+
+    @classmethod
+    def parse(
+        cls,
+        example_inputs: object = None,
+        shapes: object = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Request:
+        """The API's arguments of these names, in any form that the manual allows. Input files are read here."""
+        sets = sets_of(example_inputs)
+        return cls(
+            examples=sets[0] if sets else None,
+            further_examples=tuple(sets[1:]),
+            shapes=None if shapes is None else _parsed(shapes),
+            input_names=as_names(input_names),
+            output_names=as_names(output_names),
+        )
+
+    @property
+    def states_inputs(self) -> bool:
+        """Whether the user gave examples or shapes."""
+        return self.examples is not None or self.shapes is not None
+
+
+def as_names(names: Sequence[str] | None) -> tuple[str, ...]:
+    """One name or several, as a tuple. A lone string is one name, and not its letters."""
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _parsed(shapes: Any) -> Shapes:
+    if not is_by_name(shapes):
+        return tuple(parse_shapes(shapes))
+    specs = {}
+    for name, shape in shapes.items():
+        with located(f"input '{name}'"):
+            specs[name] = parse_shape(shape)
+    return specs

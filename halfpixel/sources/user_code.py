@@ -1,4 +1,4 @@
-"""`file.py:name` and `module:name`: a model in the user's own code."""
+"""Find the model's own line among a framework's frames, and report its exceptions by that line."""
 
 import re
 import sysconfig
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, UnavailableError, summary
 
+# The extra that installs each package.
 _EXTRAS = {"torch": "torch", "transformers": "transformers", "tensorflow": "tensorflow", "keras": "tensorflow"}
 _EXTRAS |= {"jax": "jax", "flax": "jax", "tvm": "tvm"}
 FRAMEWORKS = ("torch", "keras", "tensorflow", "tvm", "flax", "jax", "jaxlib", "jax2onnx", "tf2onnx", "numpy")
@@ -38,14 +39,17 @@ def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
 
 
 def calling_line() -> str:
+    """The model's own line that is running now."""
     return users_line((frame.filename, frame.lineno) for frame in traceback.extract_stack())
 
 
 def line_in(stack_trace: str) -> str:
+    """The model's own line in a printed stack trace."""
     return users_line((file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', stack_trace))
 
 
 def _is_users(file: Path) -> bool:
+    """Whether a file is the model's. An installed package counts too, unless it is a framework or runs us."""
     if file.name.startswith("<") or file.is_relative_to(PACKAGE):
         return False
     for folder in ("site-packages", "dist-packages"):
@@ -55,9 +59,7 @@ def _is_users(file: Path) -> bool:
 
 
 def _shortened(file: str) -> str:
-    path = Path(file)
-    return (
-        str(path.relative_to(Path.cwd()))
-        if path.is_relative_to(Path.cwd()) and "-packages" not in file
-        else re.split(r"-packages[/\\]", file)[-1]
-    )
+    """The path from the working directory, or from the folder that its package is installed in."""
+    if Path(file).is_relative_to(Path.cwd()) and "-packages" not in file:
+        return str(Path(file).relative_to(Path.cwd()))
+    return re.split(r"-packages[/\\]", file)[-1]

@@ -7,7 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.parity.report.results import Report
+from halfpixel import Report
 from halfpixel.testing import assert_parity
 from tests.support import ANTIALIAS, command, noise, onnx_model, without_gpu
 

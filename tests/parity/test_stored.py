@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import halfpixel
+from halfpixel import Report
 from halfpixel.parity.reference.recording import Recording
-from halfpixel.parity.report.results import Report
 from tests.support import ROOT, SEGMENTER
 
 STORED = ROOT / "fixtures" / "stored"

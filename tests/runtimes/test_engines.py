@@ -9,8 +9,8 @@ import tensorrt_rtx as trt
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.diagnostics.selftest import _FORMS, selftest
-from halfpixel.runtimes.tensorrt import builder, engines
+from halfpixel.diagnostics.selftest import FORMS, run_selftest
+from halfpixel.runtimes.tensorrt import engines, process
 from halfpixel.testing import assert_parity
 from tests.support import ANTIALIAS, SEGMENTER
 
@@ -72,7 +72,7 @@ def test_crash_in_the_child_is_an_error_message(tmp_path, monkeypatch):
     (tmp_path / "worker.py").write_text(
         "import os, signal, sys\nsys.stdin.read()\nos.kill(os.getpid(), signal.SIGKILL)"
     )
-    monkeypatch.setattr(builder, "_WORKER", tmp_path / "worker.py")
+    monkeypatch.setattr(process, "_WORKER", tmp_path / "worker.py")
     with pytest.raises(halfpixel.HalfpixelError, match="parser crashed"):
         halfpixel.to_tensorrt(DOUBLING)
 
@@ -118,7 +118,7 @@ class TestAddResize:
     @pytest.mark.slow
     @pytest.mark.parametrize(
         "descriptor",
-        [*_FORMS.values(), RANGED | {"input": "f16[1..2,3,300..900,700]"}, DOUBLING | {"input": "f32[1..2,3,8..9,8]"}],
+        [*FORMS.values(), RANGED | {"input": "f16[1..2,3,300..900,700]"}, DOUBLING | {"input": "f32[1..2,3,8..9,8]"}],
     )
     def test_every_form_builds(self, descriptor):
         assert self.network_with(descriptor)[1] is not None
@@ -141,7 +141,7 @@ class TestAddResize:
             halfpixel.add_resize(network, x, DOUBLING)
 
     @pytest.mark.gpu
-    @pytest.mark.parametrize("descriptor", _FORMS.values())
+    @pytest.mark.parametrize("descriptor", FORMS.values())
     def test_every_form_matches_on_the_gpu(self, descriptor, tmp_path):
         (tmp_path / "a.engine").write_bytes(memoryview(self.network_with(descriptor)[1]))
         assert_parity(descriptor, tmp_path / "a.engine", builder="tensorrt-rtx")
@@ -157,7 +157,7 @@ def test_engine_matches_and_each_resize_runs_as_an_engine(precision):
 
 @pytest.mark.gpu
 def test_selftest_finds_no_difference_on_the_gpu():
-    outcomes = list(selftest())
+    outcomes = run_selftest()
     assert outcomes[-1].compared
     assert [outcome.differences for outcome in outcomes] == [()] * 3
 

@@ -1,43 +1,62 @@
-"""A pipeline as nodes in front of a model's first input."""
+"""Put a pipeline's nodes in front of a model's first input."""
 
 import numpy as np
+import onnx_ir as ir
 
+from halfpixel.convert.passes.base import Pass, resizes_are_marked
+from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import RANGE_OPSET, NodeBuilder, Tensor
 from halfpixel.graph.operators import Location, MarkedResize
+from halfpixel.graph.precision import pin_to_float32
 from halfpixel.graph.values import names_in, real_inputs, typed_value
 from halfpixel.resize.arrays import Array, quotient
-from halfpixel.sources.export import Export
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 
 
-def prepend(export: Export, pipeline: Pipeline) -> None:
-    graph = export.model.graph
-    old = real_inputs(graph)[0]
-    raw = typed_value(str(old.name), pipeline.raw)
-    builder = NodeBuilder("preprocess", export.model.opset_imports[""], taken=names_in(graph.all_nodes()))
-    x = _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout)
-    if pipeline.resize is not None:
-        node = markers.marker([x.value], "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
-        builder.nodes.append(node)
-        export.sites = {
-            node: MarkedResize(pipeline.resize, pipeline.describe_resize(), Location("preprocess")),
-            **export.sites,
-        }
-        x = builder.tensor(node.outputs[0])
-    x = _normalised(_framed(x.astype(np.float32), pipeline), pipeline)
-    x = builder.node("Identity", [x.astype(builder.tensor(old).dtype).value], builder.tensor(old).dtype)
+class PrependPipelinePass(Pass):
+    """Make the raw image the first input, under the old one's name. The pipeline's resize is marked like any other."""
 
-    x.value.shape = old.shape
-    old.replace_all_uses_with(x.value, replace_graph_outputs=True)
-    graph.inputs[list(graph.inputs).index(old)] = raw
-    graph.insert_before(graph[0], builder.nodes)
-    # The model saw these values in float32, whatever precision it runs in.
-    export.wide.update(builder.nodes)
-    export.has_new_inputs = True
+    needs = (resizes_are_marked,)
+    gives = (resizes_are_marked,)
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        pipeline, graph, opset = self._pipeline, model.graph, model.opset_imports[""]
+        if opset < RANGE_OPSET:
+            raise HalfpixelError(f"a pipeline needs opset {RANGE_OPSET} or later, and the model has {opset}")
+        old = real_inputs(graph)[0]
+        raw = typed_value(str(old.name), pipeline.raw)
+        builder = NodeBuilder("preprocess", opset, taken=names_in(graph.all_nodes()))
+
+        x = self._resized(model, _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout))
+        x = _normalised(_framed(x.astype(np.float32), pipeline), pipeline)
+        dtype = builder.tensor(old).dtype
+        fed = builder.node("Identity", [x.astype(dtype).value], dtype).value
+        fed.shape = old.shape
+
+        old.replace_all_uses_with(fed, replace_graph_outputs=True)
+        graph.inputs[list(graph.inputs).index(old)] = raw
+        graph.insert_before(graph[0], builder.nodes)
+        # The model saw these values in float32, whatever precision it runs in.
+        for node in builder.nodes:
+            pin_to_float32(node)
+        return ir.passes.PassResult(model, modified=True)
+
+    def _resized(self, model: ir.Model, x: Tensor) -> Tensor:
+        pipeline = self._pipeline
+        if pipeline.resize is None:
+            return x
+        node = markers.placeholder([x.value], "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
+        markers.mark(model, node, MarkedResize(pipeline.resize, pipeline.describe_resize(), Location("preprocess")))
+        x.builder.nodes.append(node)
+        return x.builder.tensor(node.outputs[0])
 
 
 def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
+    """The image in another layout."""
     if source == wanted:
         return x
     order, added = rearrangement(source, wanted)
@@ -67,7 +86,9 @@ def _framed(x: Array, pipeline: Pipeline) -> Array:
 
 
 def _normalised(x: Array, pipeline: Pipeline) -> Array:
-    steps, shape = pipeline.steps, (-1, 1, 1) if pipeline.output_layout == "NCHW" else (-1,)
+    """`(x · scale − mean) / std`, with a mean and a deviation for each channel."""
+    steps = pipeline.steps
+    shape = (-1, 1, 1) if pipeline.output_layout == "NCHW" else (-1,)
     if steps.scale is not None:
         x = x * np.float32(steps.scale)
     if steps.mean is not None:

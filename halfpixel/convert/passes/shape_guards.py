@@ -1,54 +1,67 @@
-"""An exporter follows the model's code at one size. Where the code asks about sizes, try the other answer too."""
+"""Try the graph at the declared sizes at which the exporter's assumptions are false."""
+
+from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from halfpixel import progress
-from halfpixel.convert.passes.lower_markers import lower
+from halfpixel.convert.passes.base import Log, Pass, resizes_are_marked
+from halfpixel.convert.passes.lower_markers import LowerMarkersPass
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.targets import ONNXRUNTIME
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
-from halfpixel.sources.export import Export, ShapeGuard
+from halfpixel.sources.export import ShapeGuard
 from halfpixel.sources.source import Source
 
 
-def settle(export: Export, source: Source) -> None:
-    """Tried on a copy in the model's own precision, so that the verdict doesn't hang on any option."""
-    if not export.doubts:
-        return
-    progress.step("Trying the sizes at which the model's code branches")
-    doubts = {tuple(doubt.values.items()): doubt for doubt in export.doubts}
-    trial = export.copy()
-    lower(trial, ONNXRUNTIME)
-    try:
-        session = OnnxRuntimeRunner(trial.model)
-    except UnavailableError as error:
-        raise UnavailableError(
-            f"{export.doubts[0].line} branches on a size, so the graph must be tried: {error}"
-        ) from error
-    export.doubts = []
-    for doubt in doubts.values():
-        inputs = source.declaration.seeded_inputs(doubt.values, seed=0)
+class CheckShapeGuardsPass(Pass):
+    """Refuse a graph that differs from its source where a shape guard fails. Many branches on a size are harmless.
+
+    It tries a copy in the model's own precision, so that the verdict depends on no option.
+    """
+
+    needs = (resizes_are_marked,)
+
+    def __init__(self, guards: Sequence[ShapeGuard], source: Source) -> None:
+        self._guards = guards
+        self._source = source
+
+    @property
+    def changes_input(self) -> bool:
+        return False
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        progress.step("Trying the sizes at which the model's code branches")
+        lowered = LowerMarkersPass(ONNXRUNTIME, Log(), folds_constants=True)(model.clone()).model
+        try:
+            runner = OnnxRuntimeRunner(lowered)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{self._guards[0].line} branches on a size, so the graph must be tried: {error}"
+            ) from error
+        by_size = {tuple(guard.values.items()): guard for guard in self._guards}
+        for guard in by_size.values():
+            self._try(guard, runner)
+        return ir.passes.PassResult(model, modified=False)
+
+    def _try(self, guard: ShapeGuard, runner: OnnxRuntimeRunner) -> None:
+        inputs = self._source.declaration.seeded_inputs(guard.values, seed=0)
         shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
         try:
-            wanted = source.run(inputs)
+            wanted = self._source.run(inputs)
         except HalfpixelError as error:
             raise HalfpixelError(f"the model itself doesn't take the declared size {shapes}: {error}") from error
+        longest = max(max(x.shape, default=1) for x in inputs.values())
         try:
-            is_right = _agree(wanted, session.run(inputs), max(max(x.shape, default=1) for x in inputs.values()))
+            is_right = _agree(wanted, runner.run(inputs), longest)
         except HalfpixelError:
             is_right = False
         if not is_right:
-            raise frozen(doubt, f", and the graph is wrong at {shapes}")
-
-
-def frozen(doubt: ShapeGuard, detail: str = "") -> HalfpixelError:
-    return HalfpixelError(
-        f"{doubt.line}: the model's code freezes a size here: the export holds only while {doubt.condition}{detail}. "
-        "Keep the size symbolic (no int(), float() or branch on it), or declare only sizes for which that is true"
-    )
+            raise guard.refusal(f", and the graph is wrong at {shapes}")
 
 
 def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:

@@ -1,60 +1,63 @@
-"""Why a target would not compute what a Resize node means, if it would not."""
+"""Why a target would not compute what somebody's Resize node means, if it would not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from halfpixel.convert.planning import matching
-from halfpixel.mappings import onnx, tensorrt
-from halfpixel.resize.description import Resize
-from halfpixel.runtimes.targets import TENSORRT, Target
-from halfpixel.shapes.specs import DType
-
-SLOW_KERNEL = "ONNX Runtime's cubic kernel is slow"
+from halfpixel.mappings import onnx
+from halfpixel.runtimes.targets import Target
+from halfpixel.sources.onnx.reading import Reading
 
 
-@dataclass(frozen=True)
-class NodeEncoding:
-    """How a node is written, which is nothing to its meaning but matters to TensorRT's parser."""
-
-    has_sizes: bool
-    has_computed_scales: bool
-    has_integer_coefficient: bool
-
-
-def fault_of(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding, target: Target) -> str | None:
-    if target is TENSORRT:
-        return _refusal(call, resize, spelling) or _other_reading(call, resize) or _runtime_fault(call, resize)
-    is_slow = call.mode == "cubic" and not call.antialias and resize.input.dtype.is_float
-    return _runtime_fault(call, resize) or (SLOW_KERNEL if is_slow else None)
-
-
-def _refusal(call: onnx.Attributes, resize: Resize, spelling: NodeEncoding) -> str | None:
-    settings, spec = call.settings(), resize.input
-    indices = sorted(axis.index for axis in resize.axes)
-    reaches_outer_axis = bool(indices) and indices[0] < spec.rank - tensorrt.INNERMOST_AXES[settings.mode]
-    refused = {
-        "antialias": call.antialias,
-        settings.coordinate_transformation_mode: settings.coordinate_transformation_mode
-        not in tensorrt.COORDINATE_MODES,
-        f"keep_aspect_ratio_policy={call.keep_aspect_ratio_policy}": call.keep_aspect_ratio_policy != "stretch",
-        "scales computed at run time": spelling.has_computed_scales,
-        f"a Resize on {spec.dtype}": spec.dtype not in (DType.F16, DType.BF16, DType.F32, DType.S8),
-        "axes with sizes on a varying shape": bool(call.axes) and spelling.has_sizes and not spec.is_fixed,
-        f"{settings.mode} on axes {indices}": reaches_outer_axis,
-        "an integer as cubic_coeff_a": spelling.has_integer_coefficient,
-    }
-    return next((f"TensorRT refuses or misreads {cause}" for cause, holds in refused.items() if holds), None)
-
-
-def _other_reading(call: onnx.Attributes, resize: Resize) -> str | None:
-    parsed = call.settings()
-    if parsed.nearest_mode == onnx.LEGACY_ROUNDING:
-        parsed = replace(parsed, nearest_mode="floor")
-    if all(matching.matches(resize, axis, parsed, TENSORRT) for axis in resize.axes):
-        return None
-    return "TensorRT may pick other pixels" if resize.only_copies else "TensorRT may step by n/o, and not by the scale"
-
-
-def _runtime_fault(call: onnx.Attributes, resize: Resize) -> str | None:
-    if call.departures(resize):
+def fault_of(reading: Reading, target: Target) -> str | None:
+    """The first reason for which the node must be rewritten, or None if it can stay."""
+    if refused := _refused(reading, target):
+        return f"{target} refuses or misreads {refused}"
+    if not _has_one_meaning(reading, target):
+        if reading.resize.only_copies:
+            return f"{target} may pick other pixels"
+        return f"{target} may step by n/o, and not by the scale"
+    # Every target's graph must be right on ONNX Runtime too.
+    if reading.departs_from_specification:
         return "ONNX Runtime departs from the specification"
-    return None if onnx.has_runtime_kernel(resize, call.settings()) else "ONNX Runtime has no kernel for these axes"
+    if not reading.has_runtime_kernel:
+        return "ONNX Runtime has no kernel for these axes"
+    attributes = reading.attributes
+    if attributes.mode in target.resize.slow_modes and not attributes.antialias and attributes.input.dtype.is_float:
+        return f"{target}'s {attributes.mode} kernel is slow"
+    return None
+
+
+def _refused(reading: Reading, target: Target) -> str | None:
+    """What the node has that the target's parser doesn't take."""
+    attributes, encoding, spec, support = reading.attributes, reading.encoding, reading.resize.input, target.resize
+    settings = attributes.settings()
+    indices = sorted(axis.index for axis in reading.resize.axes)
+    first_resizable = spec.rank - support.innermost_axes.get(settings.mode, spec.rank)
+    if attributes.antialias and not support.has_antialias:
+        return "antialias"
+    if settings.coordinate_transformation_mode not in support.coordinate_modes:
+        return settings.coordinate_transformation_mode
+    if attributes.keep_aspect_ratio_policy != "stretch" and not support.has_aspect_policies:
+        return f"keep_aspect_ratio_policy={attributes.keep_aspect_ratio_policy}"
+    if encoding.has_computed_scales and not support.takes_computed_scales:
+        return "scales computed at run time"
+    if spec.dtype not in support.types:
+        return f"a Resize on {spec.dtype}"
+    if attributes.axes and encoding.has_sizes and not spec.is_fixed and not support.takes_axes_on_varying_shapes:
+        return "axes with sizes on a varying shape"
+    if any(index < first_resizable for index in indices):
+        return f"{settings.mode} on axes {indices}"
+    if encoding.has_integer_coefficient and not support.takes_integer_coefficient:
+        return "an integer as cubic_coeff_a"
+    return None
+
+
+def _has_one_meaning(reading: Reading, target: Target) -> bool:
+    """Whether every reading that the target may apply gives the node's tables."""
+    if not target.resize.possible_steppings:
+        return True
+    resize, settings = reading.resize, reading.attributes.settings()
+    if settings.nearest_mode == onnx.LEGACY_ROUNDING:
+        # TensorRT's parser has no rounding that depends on the direction.
+        settings = replace(settings, nearest_mode="floor")
+    return all(matching.matches(resize, axis, settings, target) for axis in resize.axes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from halfpixel.graph.operators import Location
-from halfpixel.graph.traversal import downstream
+from halfpixel.graph.traversal import downstream, upstream
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import inner_tensors
@@ -18,6 +18,8 @@ from halfpixel.shapes.specs import DType
 
 @dataclass(frozen=True)
 class TracedTensor:
+    """A tensor that the source computed on its way, and where."""
+
     location: Location
     tensor: Fingerprint
 
@@ -25,7 +27,9 @@ class TracedTensor:
 def first_difference(
     model: ir.Model, feeds: Tensors, trace: Sequence[TracedTensor], precision: DType
 ) -> tuple[ir.Node, Location] | None:
-    """An exporter splits and fuses operators, so many nodes have no twin in the source even in a right graph.
+    """The first node whose result is not the source's, with the place in the source that is nearest to it.
+
+    An exporter splits and fuses operators, so many nodes have no twin in the source even in a right graph.
 
     Such a node leads to a later one that has. The first node that has none, and leads to none, is the culprit.
     """
@@ -33,7 +37,7 @@ def first_difference(
     for traced in trace:
         by_size[math.prod(traced.tensor.shape)].append(traced)
     carrying = downstream([value for value in model.graph.inputs if not value.is_initializer()])
-    strangers, confirmed = [], []
+    unmatched, confirmed = [], []
     for node, tensor in inner_tensors(model, feeds):
         own = Fingerprint.of(tensor)
         if node.outputs[0] not in carrying or not own.sums.any() or not by_size[tensor.size]:
@@ -42,16 +46,7 @@ def first_difference(
         if own.distance(nearest.tensor) <= allowances.SAME_LAYER[precision]:
             confirmed.append(node)
         else:
-            strangers.append((node, nearest.location))
-    cleared = _ancestors(confirmed)
-    return next(((node, location) for node, location in strangers if node not in cleared), None)
-
-
-def _ancestors(nodes: Sequence[ir.Node]) -> set[ir.Node]:
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        node = pending.pop()
-        fresh = [earlier for earlier in node.predecessors() if earlier not in found and node.op_type != "Shape"]
-        found.update(fresh)
-        pending += fresh
-    return found
+            unmatched.append((node, nearest.location))
+    # A wrong value can still have the right shape.
+    cleared = upstream((node.outputs[0] for node in confirmed), stops_at=lambda node: node.op_type == "Shape")
+    return next(((node, location) for node, location in unmatched if node not in cleared), None)

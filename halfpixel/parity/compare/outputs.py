@@ -1,136 +1,93 @@
 """Compare a model's outputs: shapes, types, the places of NaN, and then the values."""
 
-from __future__ import annotations
-
-import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, suggest
-from halfpixel.parity.reference.trials import Trial
+from halfpixel.parity.compare.rules import GivenTolerance
 from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.resize import allowances
 from halfpixel.shapes.specs import DType, TensorSpec
 
-# One number for all outputs, or a number by output, in which "" stands for the others.
-Tolerance = float | Mapping[str, float] | None
-
 
 @dataclass(frozen=True)
-class OutputRules:
-    atol: Tolerance = None
-    rtol: Tolerance = None
-    only: Sequence[str] = ()
+class Comparison:
+    """One output of the source in one trial, with all that its allowance depends on.
 
-    def __post_init__(self) -> None:
-        for tolerance in (self.atol, self.rtol):
-            for value in tolerance.values() if isinstance(tolerance, Mapping) else [tolerance or 0]:
-                if not (isinstance(value, int | float) and 0 <= value < math.inf):
-                    raise HalfpixelError(f"a tolerance must be a finite number, zero or more, and is {value!r}")
+    Attributes:
+        name: What the report calls the output.
+        trial: What it calls the inputs.
+        wanted: The source's value.
+        tolerance: The user's own tolerance, if there is one.
+        precision: The narrowest type that the artefact computes in.
+        longest_resized: The length of the longest axis that the source resized.
+        levels: How far the source's resizes of integers may be off, or None if it has none.
+    """
 
-    def pairs(self, wanted: Sequence[str], found: Sequence[str]) -> list[tuple[str | None, str | None]]:
-        """Each output's name in the source and in the artefact: by name where they agree, else by position."""
-        pairs: list[tuple[str | None, str | None]]
-        if set(wanted) <= set(found) or set(found) <= set(wanted):
-            pairs = [(name, name if name in found else None) for name in wanted]
+    name: str
+    trial: str
+    wanted: np.ndarray
+    tolerance: GivenTolerance | None
+    precision: DType
+    longest_resized: int
+    levels: int | None
+
+    def against(self, found: np.ndarray | None, undecided: np.ndarray | None = None) -> OutputResult:
+        """Judge the artefact's value. `undecided` marks ranks of a TopK that are ties, along the first axes."""
+        wanted, result = self.wanted, OutputResult(status=Status.FAILED, name=self.name, trial=self.trial)
+        if found is None:
+            result.cause = "the graph has no such output"
+        elif not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray) or wanted.dtype.kind in "OUS":
+            result.status, result.cause = Status.NOT_RUN, "it is not a tensor of numbers"
+        elif (wanted.shape, wanted.dtype) != (found.shape, found.dtype):
+            result.cause = f"it is {TensorSpec.of(wanted)} in the source, {TensorSpec.of(found)} in the graph"
         else:
-            pairs = [(name, found[i] if i < len(found) else None) for i, name in enumerate(wanted)]
-        known = list(dict.fromkeys(name for pair in pairs for name in pair if name))
-        by_name = [name for tolerance in (self.atol, self.rtol) if isinstance(tolerance, Mapping) for name in tolerance]
-        for name in filter(None, (*self.only, *by_name)):
-            if name not in known:
-                raise HalfpixelError(f"there is no output '{name}'; {suggest(name, known)}")
-        return [pair for pair in pairs if not self.only or set(pair) & set(self.only)]
+            self._judge_values(result, found, undecided)
+        return result
 
-    def given(self, names: tuple[str | None, ...]) -> tuple[float | None, float | None]:
-        def pick(tolerance: Tolerance) -> float | None:
-            if not isinstance(tolerance, Mapping):
-                return tolerance
-            return next((tolerance[name] for name in (*names, "") if name is not None and name in tolerance), None)
-
-        return pick(self.atol), pick(self.rtol)
-
-
-def compare(
-    names: tuple[str | None, str | None],
-    trial: Trial,
-    found: np.ndarray | None,
-    rules: OutputRules,
-    precision: DType,
-    undecided: np.ndarray | None = None,
-) -> OutputResult:
-    """`undecided` marks the ranks of a TopK that are ties, and so may differ, along the output's first axes."""
-    wanted = trial.outputs[str(names[0])]
-    result = OutputResult(status=Status.FAILED, name=str(names[1] or names[0]), trial=trial.label)
-    if found is None:
-        result.cause = "the graph has no such output"
-    elif not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray) or wanted.dtype.kind in "OUS":
-        result.status, result.cause = Status.NOT_RUN, "it is not a tensor of numbers"
-    elif (wanted.shape, wanted.dtype) != (found.shape, found.dtype):
-        result.cause = f"it is {TensorSpec.of(wanted)} in the source, {TensorSpec.of(found)} in the graph"
-    else:
-        _compare_values(result, wanted, found, trial, rules.given(names), precision, undecided)
-    return result
-
-
-def _compare_values(
-    result: OutputResult,
-    wanted: np.ndarray,
-    found: np.ndarray,
-    trial: Trial,
-    given: tuple[float | None, float | None],
-    precision: DType,
-    undecided: np.ndarray | None,
-) -> None:
-    dtype = DType.of(wanted.dtype)
-    counted = np.ones((), bool)
-    if undecided is not None:
-        counted = np.broadcast_to(
-            ~undecided.reshape(undecided.shape + (1,) * (wanted.ndim - undecided.ndim)), wanted.shape
-        )
-    wide: Any = np.float32 if dtype.is_float and dtype is not DType.F64 else np.float64
-    a, b = wanted.astype(wide, copy=False), found.astype(wide, copy=False)
-    special = ~(np.isfinite(a) & np.isfinite(b))
-    if not (counted & ~special).any() and np.array_equal(a[special], b[special], equal_nan=True):
-        result.status, result.cause = (
-            Status.NOT_RUN,
-            "it has no finite value to compare" if undecided is None else "all its ranks are ties",
-        )
-        return
-    with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.where(
-            special | ~counted, 0, np.abs(a - b) if dtype.is_float else np.maximum(np.abs(a - b), wanted != found)
-        )
-    result.error = float(errors.max())
-
-    atol, rtol = given
-    may_flip = 0
-    if atol is not None or rtol is not None:
-        allowed = (atol or 0) + (rtol or 0) * np.abs(np.where(special, 0, a))
-    elif dtype.is_float:
-        narrowest = max(precision, dtype, key=lambda kind: kind.epsilon)
-        allowed = np.float64(allowances.for_output(wanted, narrowest, trial.longest_resized, trial.levels))
-    else:
-        # An image that the model resized is held to its levels; any other integers are a class map.
-        allowed, may_flip = (
-            np.float64(trial.levels),
-            0 if trial.resizes_integers else allowances.most_flipped(a.size, precision),
-        )
-    result.allowed = float(np.max(allowed))
-    wrong = int(np.sum(errors > allowed))
-    misplaced = int(np.sum(special & counted & ~((a == b) | (np.isnan(a) & np.isnan(b)))))
-    if misplaced:
-        result.cause = f"{misplaced} of {a.size} values are NaN or infinite on one side only"
-    elif wrong > may_flip:
-        result.cause = f"{wrong} of {a.size} values differ, by up to {result.error:.3g}"
-        result.heat = pictures.heat(errors)
-    else:
-        result.status = Status.PASSED
-        if wrong:
-            result.cause, result.error = f"{wrong} of {a.size} entries flipped, of {may_flip} allowed", None
+    def _judge_values(self, result: OutputResult, found: np.ndarray, undecided: np.ndarray | None) -> None:
+        dtype = DType.of(found.dtype)
+        wide: type[np.floating] = np.float32 if dtype.is_float and dtype is not DType.F64 else np.float64
+        a, b = self.wanted.astype(wide, copy=False), found.astype(wide, copy=False)
+        counted = np.ones((), bool)
         if undecided is not None:
-            result.cause = f"{int(undecided.sum())} of {undecided.size} ranks are ties, and were left out"
+            counted = ~undecided.reshape(undecided.shape + (1,) * (a.ndim - undecided.ndim))
+        finite = np.isfinite(a) & np.isfinite(b)
+        misplaced = ~finite & ~((a == b) | (np.isnan(a) & np.isnan(b)))
+        if not (counted & finite).any() and not misplaced.any():
+            result.status = Status.NOT_RUN
+            result.cause = "it has no finite value to compare" if undecided is None else "all its ranks are ties"
+            return
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            # float64 can't tell all 64-bit integers apart.
+            differences = np.abs(a - b) if dtype.is_float else np.maximum(np.abs(a - b), self.wanted != found)
+        errors = np.where(finite & counted, differences, 0)
+        allowed, may_flip = self._allowance(np.where(finite, a, 0) if self.tolerance else a)
+        result.error, result.allowed = float(errors.max()), float(np.max(allowed))
+        wrong = int(np.sum(errors > allowed))
+        if count := int(np.sum(misplaced & counted)):
+            result.cause = f"{count} of {a.size} values are NaN or infinite on one side only"
+        elif wrong > may_flip:
+            result.cause = f"{wrong} of {a.size} values differ, by up to {result.error:.3g}"
+            result.heat = pictures.heat(errors)
+        else:
+            result.status = Status.PASSED
+            if wrong:
+                result.cause, result.error = f"{wrong} of {a.size} entries flipped, of {may_flip} allowed", None
+            if undecided is not None:
+                result.cause = f"{int(undecided.sum())} of {undecided.size} ranks are ties, and were left out"
+
+    def _allowance(self, values: np.ndarray) -> tuple[np.ndarray | np.float64, int]:
+        """How far each of the source's `values` may be missed, and how many may be missed altogether."""
+        dtype = DType.of(self.wanted.dtype)
+        if self.tolerance:
+            return self.tolerance.atol + self.tolerance.rtol * np.abs(values), 0
+        if dtype.is_float:
+            narrowest = max(self.precision, dtype, key=lambda kind: kind.epsilon)
+            return np.float64(allowances.for_output(self.wanted, narrowest, self.longest_resized, self.levels or 0)), 0
+        # An image that the model resized is held to its levels, and any other integers are a class map.
+        if self.levels is not None:
+            return np.float64(self.levels), 0
+        return np.float64(0), allowances.most_flipped(values.size, self.precision)

@@ -1,13 +1,13 @@
 """Find where float16 overflows. ONNX Runtime's CPU computes wide between nodes, and would hide what a GPU shows."""
 
 import glob
-import re
 import shlex
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.graph import subgraphs
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label
@@ -20,9 +20,10 @@ _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 @dataclass(frozen=True)
 class Overflow:
+    """The first `node` whose result is too large, its `magnitude`, and `patterns` for all that make or read such."""
+
     node: str
     magnitude: float
-    # The nodes that make or read a value that is too large.
     patterns: list[str]
 
     @property
@@ -35,8 +36,8 @@ class Overflow:
         return f"convert with {flags} (keep_fp32={self.patterns})"
 
 
-class Scan:
-    """The graph in float32, with the largest magnitude of each float16 tensor as its outputs."""
+class OverflowScan:
+    """A copy of the graph in float32, with the largest magnitude of each float16 tensor as its outputs."""
 
     def __init__(self, model: ir.Model) -> None:
         model = model.clone()
@@ -45,6 +46,8 @@ class Scan:
             value for node in graph if node.op_type != "Constant" for value in node.outputs if value.dtype == _HALF
         ]
         self._nodes = {value: [value.producer(), *value.consumers()] for value in self._watched}
+        # A resize is narrowed as a whole, before it has a form, so its nodes go by its name.
+        self._resize_names = {node: resize.name for resize in subgraphs.find(model) for node in resize.nodes}
         _widen(model)
         builder = NodeBuilder("halfpixel_scan", model.opset_imports[""])
         sizes = [np.abs(builder.tensor(value)) for value in self._watched]
@@ -53,32 +56,24 @@ class Scan:
         graph.extend(builder.nodes)
         graph.outputs.clear()
         graph.outputs.extend(peaks)
-        self._session = OnnxRuntimeRunner(model) if peaks else None
+        self._runner = OnnxRuntimeRunner(model) if peaks else None
 
     def run(self, feeds: Tensors) -> Overflow | None:
-        if self._session is None:
+        """The overflow on these inputs, if there is one."""
+        if self._runner is None:
             return None
-        peaks = self._session.run(
-            {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
-        )
-        large = [
-            (value, float(peak)) for value, peak in zip(self._watched, peaks.values(), strict=True) if peak > _LARGEST
-        ]
-        nodes = [node for value, _ in large for node in self._nodes[value] if node and node.op_type != "Cast"]
+        wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
+        peaks = zip(self._watched, self._runner.run(wide).values(), strict=True)
+        large = {value: float(peak) for value, peak in peaks if peak > _LARGEST}
+        nodes = [node for value in large for node in self._nodes[value] if node and node.op_type != "Cast"]
         if not nodes:
             return None
-        # The nodes of a resize's form are named after the resize.
-        names = dict.fromkeys(
-            re.sub(r"/[A-Z]\w*_\d+$", "", label(node)) if _is_ours(node) else label(node) for node in nodes
-        )
-        return Overflow(label(nodes[0]), large[0][1], [glob.escape(name) for name in names])
-
-
-def _is_ours(node: ir.Node) -> bool:
-    return node.outputs[0].name == f"{node.name}_output"
+        names = dict.fromkeys(self._resize_names.get(node, label(node)) for node in nodes)
+        return Overflow(label(nodes[0]), next(iter(large.values())), [glob.escape(name) for name in names])
 
 
 def _widen(model: ir.Model) -> None:
+    """Put float32 wherever the model has float16."""
     values = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
     for node in all_nodes(model):
         values += node.outputs

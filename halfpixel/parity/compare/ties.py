@@ -1,11 +1,11 @@
-"""A detector ends in TopK, whose order among near ties any rounding decides."""
+"""Find the ranks of a TopK that are near ties. A detector ends in one, and any rounding decides their order."""
 
 import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.traversal import downstream
 from halfpixel.resize import allowances
-from halfpixel.runtimes.observing import exposing
+from halfpixel.runtimes.observing import ValueObserver
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 
@@ -19,12 +19,13 @@ def undecided_ranks(
     if not picks or picks[-1].inputs[0] is None:
         return None
     node, scored = picks[-1], picks[-1].inputs[0]
-    seen = exposing(model, [scored, node.outputs[1]])(feeds)
+    seen = ValueObserver(model, [scored, node.outputs[1]]).run(feeds)
     axis = node.attributes.get_int("axis", -1)
     scores = np.sort(np.moveaxis(seen[scored].astype(np.float64), axis, -1))
     scores = scores[..., ::-1] if node.attributes.get_int("largest", 1) else scores
     count = seen[node.outputs[1]].shape[axis]
     is_close = np.abs(np.diff(scores[..., : count + 1])) <= allowances.for_output(scores, precision, 0)
+    # A rank is undecided if it is close to the one before it or to the one after it.
     is_close = np.pad(is_close, [(0, 0)] * (scores.ndim - 1) + [(1, 1)])
     undecided = np.moveaxis(is_close[..., :count] | is_close[..., 1 : count + 1], -1, axis)
     # The output may have dropped or added axes of length one.

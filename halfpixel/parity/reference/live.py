@@ -1,14 +1,13 @@
-"""The source's side of a check: what the real framework does on each trial's inputs."""
+"""The source's side of a check, from the real framework."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph.operators import Location
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.resizes.fingerprints import Fingerprint
@@ -19,59 +18,78 @@ from halfpixel.sources.source import ObservedCall, Observer, Source
 
 
 class LiveReference:
-    def __init__(self, source: Source, further: Sequence[Tensors], *, only_given: bool, seed: int) -> None:
-        self.source, self.label, self.declaration, self.is_real = (
-            source,
-            source.label,
-            source.declaration,
-            source.is_real,
-        )
+    """A source that is run on its examples and, unless `only_given`, on noise from this `seed` at several shapes."""
+
+    def __init__(self, source: Source, *, only_given: bool, seed: int) -> None:
+        self.source = source
+        self.label = source.label
+        self.declaration = source.declaration
+        self.is_real = source.is_real
         self.notes: list[str] = []
-        self._given = [*filter(None, [source.examples]), *further]
-        self._only_given, self._seed = only_given, seed
+        self._given = source.all_examples()
+        self._only_given = only_given
+        self._seed = seed
         if only_given and not self._given:
             raise HalfpixelError("only the given inputs are to be used, and none is given; add --inputs")
 
     def trials(self) -> Iterator[Trial]:
-        probed: dict[object, Trial] = {}
-        has_guesses = any(variable.high is None for variable in self.declaration.variables.values())
+        # What the first trial of each shape found out, less its arrays.
+        probed: dict[str, Trial] = {}
         # Seeded inputs go first: on a flat example, every resize's input would look alike.
-        for is_seeded, inputs in [*((True, x) for x in self._seeded()), *((False, x) for x in self._given)]:
-            shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
-            label = f"{'seeded' if is_seeded else 'given'} {shapes}"
-            progress.step(f"Running the source on {label}")
+        for inputs in self._seeded():
             try:
-                if shapes in probed:
-                    outputs = self.source.run(inputs)
-                    yield replace(probed[shapes], label=label, is_given=not is_seeded, inputs=inputs, outputs=outputs)
-                else:
-                    trial = self._watched(label, not is_seeded, inputs)
-                    probed[shapes] = replace(trial, inputs={}, outputs={}, resizes=None)
-                    yield trial
+                yield self._trial(inputs, probed, is_given=False)
             except HalfpixelError as error:
-                if isinstance(error, UnavailableError) or not (is_seeded and (has_guesses or self._given)):
+                if isinstance(error, UnavailableError) or not self._may_reject_noise:
                     raise
-                self.notes.append(f"left out {label}, which the source doesn't take: {error}")
+                self.notes.append(f"left out seeded {_shapes(inputs)}, which the source doesn't take: {error}")
+        for inputs in self._given:
+            yield self._trial(inputs, probed, is_given=True)
 
     def trace(self, trial: Trial) -> list[TracedTensor]:
-        traced: list[TracedTensor] = []
-        self.source.run(
-            trial.inputs, Observer(tensor=lambda location, x: traced.append(TracedTensor(location, Fingerprint.of(x))))
-        )
+        traced = []
+
+        def keep(location: Location, tensor: np.ndarray) -> None:
+            traced.append(TracedTensor(location, Fingerprint.of(tensor)))
+
+        self.source.run(trial.inputs, Observer(tensor=keep))
         return traced
 
-    def _watched(self, label: str, is_given: bool, inputs: Tensors) -> Trial:
-        sightings: list[ObservedCall] = []
-        # A copy, since the model may go on to write to either tensor.
-        observer = Observer(
-            lambda seen: sightings.append(replace(seen, input=seen.input.copy(), output=seen.output.copy()))
-        )
-        outputs = self.source.run(inputs, observer)
-        resizes = [ProbedCall.of(seen) for seen in sightings]
-        lengths = [n for seen in sightings for n, o in zip(seen.input.shape, seen.output.shape, strict=False) if n != o]
-        levels = [seen.levels for seen in sightings if not DType.of(seen.output.dtype).is_float]
+    @property
+    def _may_reject_noise(self) -> bool:
+        """A source needn't take sizes that we have guessed, nor noise where the user has real inputs."""
+        return bool(self._given) or any(variable.high is None for variable in self.declaration.variables.values())
+
+    def _trial(self, inputs: Tensors, probed: dict[str, Trial], *, is_given: bool) -> Trial:
+        shapes = _shapes(inputs)
+        label = f"{'given' if is_given else 'seeded'} {shapes}"
+        progress.step(f"Running the source on {label}")
+        if shapes in probed:
+            outputs = self.source.run(inputs)
+            return replace(probed[shapes], label=label, is_given=is_given, inputs=inputs, outputs=outputs)
+        trial = self._probed_trial(label, is_given, inputs)
+        probed[shapes] = replace(trial, inputs={}, outputs={}, resizes=None)
+        return trial
+
+    def _probed_trial(self, label: str, is_given: bool, inputs: Tensors) -> Trial:
+        calls: list[ObservedCall] = []
+
+        def keep(call: ObservedCall) -> None:
+            # The model may go on to write to either tensor.
+            calls.append(replace(call, input=call.input.copy(), output=call.output.copy()))
+
+        outputs = self.source.run(inputs, Observer(resize=keep))
+        lengths = [n for call in calls for n, o in zip(call.input.shape, call.output.shape, strict=False) if n != o]
+        levels = [call.levels for call in calls if not DType.of(call.output.dtype).is_float]
         return Trial(
-            label, is_given, inputs, outputs, resizes, max(lengths, default=0), bool(levels), max(levels, default=0)
+            label,
+            is_given,
+            inputs,
+            outputs,
+            resizes=[ProbedCall.of(call) for call in calls],
+            longest_resized=max(lengths, default=0),
+            resizes_integers=bool(levels),
+            levels=max(levels, default=0),
         )
 
     def _seeded(self) -> Iterator[Tensors]:
@@ -80,6 +98,10 @@ class LiveReference:
         for number, values in enumerate(self.declaration.samples()):
             inputs = self.declaration.seeded_inputs(values, self._seed + number)
             yield {name: _like(x, self._given[0][name]) for name, x in inputs.items()} if self._given else inputs
+
+
+def _shapes(inputs: Tensors) -> str:
+    return ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
 
 
 def _like(noise: np.ndarray, example: np.ndarray) -> np.ndarray:

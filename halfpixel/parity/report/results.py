@@ -1,18 +1,25 @@
-"""The result of a check. Every way to show one reads only this."""
+"""The result of a check. Every way to show one reads only this.
+
+These models are the schema of the JSON report, which users keep. In format 1 no field may be renamed or dropped.
+"""
 
 from __future__ import annotations
 
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 from halfpixel import __version__
-from halfpixel.errors import failing_as
 from halfpixel.graph.operators import Location
+
+# A coarse grid of errors across an output.
+HeatMap = list[list[float]]
 
 
 class Status(str, Enum):
+    """How a check, a back end or one of its parts came out. Each equals its text, such as "not run"."""
+
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not run"
@@ -22,135 +29,204 @@ class Status(str, Enum):
     UNPAIRED = "unpaired"
 
 
+class Role(Enum):
+    """What a back end's result means for the verdict. Any of them can fail a check."""
+
+    # It runs what was handed in, and is the only one that can pass it.
+    ARTEFACT = 0
+    # It runs the same graph somewhere else.
+    OTHER_RUNTIME = 1
+    # It reads the graph, and compares no numbers.
+    AUDIT = 2
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
 
 
 class Weights(_Part):
-    """One side of a resize along its worst axis."""
+    """One side of a resize along its worst axis.
 
-    positions: list[float]  # Where some of the outputs sample.
-    taps: list[tuple[int, float]]  # The worst output's inputs, and their weights.
+    Attributes:
+        positions: Where some of the outputs sample.
+        taps: The worst output's inputs, and their weights.
+    """
+
+    positions: list[float]
+    taps: list[tuple[int, float]]
 
 
 class Picture(_Part):
+    """What the page plots of a wrong resize. `outputs` are those whose positions are listed."""
+
     axis: int
-    outputs: list[int]  # Those whose positions are listed.
+    outputs: list[int]
     worst_output: int
     source: Weights
     graph: Weights
 
 
 class ResizeResult(_Part):
+    """One resize at one shape.
+
+    Attributes:
+        status: How it came out.
+        node: Its name in the graph, if it has a node there.
+        path: Its module in the source.
+        line: The source's line that calls it.
+        call: The call in a few words.
+        input: Its input's type and shape.
+        method: What `error` is. "weights": the worst case over all inputs within ±1. "samples": the largest error on
+            probe inputs. "constant": the relative error of a folded result.
+        error: How far the graph is from the source.
+        allowed: How far it may be.
+        cause: What differs, or why it wasn't decided.
+        picture: Both sides' positions and weights, if it failed.
+        heat: The error on noise across the output, if it failed.
+    """
+
     status: Status
     node: str | None
     path: str = ""
     line: str = ""
     call: str = ""
     input: str = ""
-    # "weights": the worst case over all inputs within ±1. "samples": the largest error on probe inputs.
     method: Literal["weights", "samples", "constant"] | None = None
     error: float | None = None
     allowed: float | None = None
     cause: str = ""
     picture: Picture | None = None
-    heat: list[list[float]] | None = None  # The error on noise, across the output.
+    heat: HeatMap | None = None
 
     @property
     def where(self) -> str:
+        """The module and the line."""
         return str(Location(self.path, self.line))
 
 
 class OutputResult(_Part):
+    """One output on one set of inputs.
+
+    Attributes:
+        status: How it came out.
+        name: Its name in the artefact.
+        trial: The inputs, such as "seeded 1x3x64x64".
+        error: The largest difference.
+        allowed: The largest that is allowed.
+        cause: What differs, or why it wasn't compared.
+        heat: The error across the output, if it failed.
+    """
+
     status: Status
     name: str
     trial: str
     error: float | None = None
     allowed: float | None = None
     cause: str = ""
-    heat: list[list[float]] | None = None
+    heat: HeatMap | None = None
 
 
 class Finding(_Part):
+    """Something that is wrong with a `node`, or with the whole model, such as a refusal or an overflow."""
+
     status: Status
     node: str | None
     cause: str
 
 
 class Backend(_Part):
+    """What one runtime or parser made of the artefact.
+
+    Attributes:
+        name: The runtime, with its version.
+        role: What its result means for the verdict.
+        reason: Why it, or a part of it, was not run.
+        outputs: Each output on each set of inputs.
+        resizes: Each resize at each shape.
+        findings: What else it found.
+    """
+
     name: str
-    # Why it, or a part of it, was not run.
+    role: Role = Field(exclude=True)
     reason: str = ""
-    # An audit compares no numbers, so it can fail a check but never pass one.
-    is_audit: bool = False
     outputs: list[OutputResult] = []
     resizes: list[ResizeResult] = []
     findings: list[Finding] = []
 
     @computed_field  # type: ignore[prop-decorator]
     @property
+    def is_audit(self) -> bool:
+        """Whether it only read the graph."""
+        return self.role is Role.AUDIT
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def status(self) -> Status:
+        """The worst of its parts. A runtime passes only if it has compared something."""
         found = {part.status for parts in (self.outputs, self.resizes, self.findings) for part in parts}
         for status in (Status.FAILED, Status.WARNING):
             if status in found:
                 return status
         has_compared = any(output.status is Status.PASSED for output in self.outputs)
-        return Status.PASSED if not self.reason and (has_compared or self.is_audit) else Status.NOT_RUN
+        return Status.PASSED if not self.was_prevented and (has_compared or self.is_audit) else Status.NOT_RUN
+
+    @property
+    def was_prevented(self) -> bool:
+        """Whether this machine kept it from running. Format 1 records that by giving the `reason`."""
+        return bool(self.reason)
 
 
-class Report(_Part):
+class Results(_Part):
+    """All that a report holds. `Report` has the fields' meanings."""
+
     version: Literal[1] = 1
     halfpixel: str = __version__
     source: str
     artefact: str
-    # "formula" where the source's own kernel can't run here.
     oracle: Literal["framework", "formula"] = "framework"
-    # The first is the artefact itself.
     backends: list[Backend] = []
     culprit: str | None = None
     cause: str = ""
     remedy: str = ""
     notes: list[str] = []
 
+    @field_validator("backends", mode="before")
+    @classmethod
+    def _read_roles(cls, backends: Any) -> Any:
+        """Format 1 has no role. It lists the artefact's back end first, and flags each audit."""
+        with_roles = []
+        for position, backend in enumerate(backends):
+            if isinstance(backend, dict):
+                role = Role.ARTEFACT if position == 0 else Role.OTHER_RUNTIME
+                backend = backend | {"role": Role.AUDIT if backend.get("is_audit") else role}
+            with_roles.append(backend)
+        return with_roles
+
+    @field_validator("backends")
+    @classmethod
+    def _order_by_role(cls, backends: list[Backend]) -> list[Backend]:
+        return sorted(backends, key=lambda backend: backend.role.value)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Status:
+        """Failed if any back end has failed, and otherwise as the artefact's own."""
         if any(backend.status is Status.FAILED for backend in self.backends):
             return Status.FAILED
-        return self.backends[0].status if self.backends else Status.NOT_RUN
+        return self.of_artefact.status if self.of_artefact else Status.NOT_RUN
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
+        """Whether the artefact was run, and matches its source."""
         return self.status is Status.PASSED
 
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Report:
-        with failing_as("not a report of this version of halfpixel"):
-            return cls.model_validate_json(text)
+    @property
+    def of_artefact(self) -> Backend | None:
+        """The back end that runs what was handed in."""
+        return next((backend for backend in self.backends if backend.role is Role.ARTEFACT), None)
 
-    def to_json(self) -> str:
-        return self.model_dump_json(indent=2)
-
-    def to_junit(self) -> str:
-        from halfpixel.parity.report.formats import junit
-
-        return junit(self)
-
-    def to_markdown(self) -> str:
-        from halfpixel.parity.report.formats import markdown
-
-        return markdown(self)
-
-    def to_html(self) -> str:
-        from halfpixel.parity.report.formats import html
-
-        return html(self)
-
-    def __str__(self) -> str:
-        from halfpixel.parity.report.formats import text
-
-        return text(self)
-
-    def __bool__(self) -> bool:
-        return self.passed
+    @property
+    def was_prevented(self) -> bool:
+        """Whether there is no verdict because this machine can't run the artefact or the source."""
+        return self.status is Status.NOT_RUN and self.of_artefact is not None and self.of_artefact.was_prevented

@@ -1,4 +1,4 @@
-"""`add_resize`: a resize in a hand-built network. It is planned and written as for ONNX, then put into layers."""
+"""Put the nodes of a resize's form into a hand-built TensorRT network, as layers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,7 @@ class Layers:
         self.trt, self.network, self._tensors = trt, network, tensors
 
     def tensor(self, value: ir.Value | None) -> Any:
+        """The `ITensor` that holds the value."""
         assert value is not None
         if value not in self._tensors:
             node = value.producer()
@@ -40,6 +41,7 @@ class Layers:
         return self._tensors[value]
 
     def _add(self, node: ir.Node) -> Any:
+        """Add the node's layer, and return its result."""
         trt, network, op, attributes = self.trt, self.network, node.op_type, node.attributes
         if op == "Constant":
             return self._constant(_known(node.outputs[0]))
@@ -59,6 +61,7 @@ class Layers:
         return layer.get_output(0)
 
     def _layer(self, node: ir.Node, x: Any) -> Any:
+        """The layer of an operator that needs a case of its own. `x` is its first input."""
         trt, network = self.trt, self.network
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         match node.op_type:
@@ -68,9 +71,8 @@ class Layers:
             case "Identity" | "Flatten":
                 return network.add_identity(x)
             case "Cast":
-                return network.add_cast(
-                    x, getattr(trt.DataType, TYPES[DType.of(ir.DataType(attributes["to"]).numpy())])
-                )
+                dtype = DType.of(ir.DataType(attributes["to"]).numpy())
+                return network.add_cast(x, getattr(trt.DataType, TYPES[dtype]))
             case "Shape":
                 return network.add_shape(x)
             case "Gather":
@@ -95,10 +97,10 @@ class Layers:
                 layer.set_input(1, self.tensor(node.inputs[1]))
             case "Range":
                 layer = network.add_fill([1], trt.FillOperation.LINSPACE, trt.DataType.INT64)
-                for position, operand in enumerate(
-                    [self._raised(self.tensor(node.inputs[1]), 1), x, self._constant([1])]
-                ):
-                    layer.set_input(position, operand)
+                # The forms count from zero in steps of one, so the limit is the length.
+                layer.set_input(0, self._raised(self.tensor(node.inputs[1]), 1))
+                layer.set_input(1, x)
+                layer.set_input(2, self._constant([1]))
             case "AveragePool":
                 layer = network.add_pooling_nd(x, trt.PoolingType.AVERAGE, attributes["kernel_shape"])
                 layer.stride_nd = attributes["strides"]
@@ -108,9 +110,8 @@ class Layers:
             case "If":
                 conditional = network.add_if_conditional()
                 conditional.set_condition(x)
-                return conditional.add_output(
-                    *(self.tensor(attributes[f"{b}_branch"].outputs[0]) for b in ("then", "else"))
-                )
+                then, otherwise = (attributes[name].outputs[0] for name in ("then_branch", "else_branch"))
+                return conditional.add_output(self.tensor(then), self.tensor(otherwise))
             case _:
                 raise NotImplementedError(f"no layer for {node.op_type}")
         return layer
@@ -118,11 +119,9 @@ class Layers:
     def _resize(self, node: ir.Node, x: Any, attributes: dict[str, Any]) -> Any:
         layer = self.network.add_resize(x)
         for name, value in tensorrt.planned_attributes(attributes, OPSET).items():
-            setattr(
-                layer,
-                name,
-                getattr(getattr(self.trt, tensorrt.ENUMS[name]), value) if name in tensorrt.ENUMS else value,
-            )
+            if name in tensorrt.ENUMS:
+                value = getattr(getattr(self.trt, tensorrt.ENUMS[name]), value)
+            setattr(layer, name, value)
         if len(node.inputs) == 3:
             layer.scales = _known(node.inputs[2]).tolist()
         elif (sizes := constant_of(node.inputs[3])) is not None:
@@ -137,11 +136,12 @@ class Layers:
         return self.network.add_constant(array.shape, np.ascontiguousarray(array)).get_output(0)
 
     def _aligned(self, values: Sequence[ir.Value | None]) -> list[Any]:
-        """TensorRT broadcasts only between tensors of one rank."""
+        """The tensors in one rank, since TensorRT broadcasts only between such."""
         tensors = [self.tensor(value) for value in values]
         return [self._raised(tensor, max(len(other.shape) for other in tensors)) for tensor in tensors]
 
     def _raised(self, tensor: Any, rank: int) -> Any:
+        """The tensor with axes of length one in front, up to this rank."""
         missing = rank - len(tensor.shape)
         return self.network.add_unsqueeze(tensor, self._constant(range(missing))).get_output(0) if missing else tensor
 

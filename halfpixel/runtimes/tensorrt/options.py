@@ -4,45 +4,61 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from halfpixel import files
+from halfpixel.files import AnyPath
 from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Declaration
 
 
+class ShapeRange(NamedTuple):
+    """One input's shapes in an optimisation profile."""
+
+    smallest: tuple[int, ...]
+    preferred: tuple[int, ...]
+    largest: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class BuildOptions:
+    """Everything about a build but the model. `workspace` is in bytes."""
+
     product: Product
     profiles: Sequence[Declaration] = ()
-    workspace: int | None = None  # Bytes.
+    workspace: int | None = None
     timing_cache: Path | None = None
     plugins: Sequence[Path] = ()
 
+    def shape_ranges(self) -> list[dict[str, ShapeRange]]:
+        """Each profile by input. A lone profile lists only the inputs that vary, and is left out if none does."""
+        is_lone = len(self.profiles) == 1
+        found = []
+        for profile in self.profiles:
+            ends = (profile.smallest(), profile.preferred(), profile.largest())
+            specs = {name: spec for name, spec in profile.specs.items() if not (is_lone and spec.is_fixed)}
+            if specs:
+                found.append({name: ShapeRange(*map(spec.shape_at, ends)) for name, spec in specs.items()})
+        return found
 
-def profile_shapes(options: BuildOptions) -> list[dict[str, list[tuple[int, ...]]]]:
-    varying = {name for profile in options.profiles for name, spec in profile.specs.items() if not spec.is_fixed}
-    return [
-        {
-            name: [spec.shape_at(values) for values in (profile.smallest(), profile.preferred(), profile.largest())]
-            for name, spec in profile.specs.items()
-            if name in varying or len(options.profiles) > 1
-        }
-        for profile in options.profiles
-        if varying or len(options.profiles) > 1
-    ]
+    def trtexec(self, onnx: AnyPath, engine: AnyPath) -> str:
+        """The same build with NVIDIA's own tool, for the machine where the engine will run."""
+        words = ["trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--stronglyTyped", "--noTF32"]
+        profiles = self.shape_ranges()
+        for index, profile in enumerate(profiles):
+            if len(profiles) > 1:
+                words.append(f"--profile={index}")
+            for end, flag in enumerate(("minShapes", "optShapes", "maxShapes")):
+                shapes = [_trtexec_shape(name, ends[end]) for name, ends in profile.items()]
+                words.append(f"--{flag}={','.join(shapes)}")
+        if self.workspace:
+            words.append(f"--memPoolSize=workspace:{self.workspace / 2**20:g}")
+        if self.timing_cache:
+            words.append(f"--timingCacheFile={self.timing_cache}")
+        words += [f"--staticPlugins={plugin}" for plugin in self.plugins]
+        return shlex.join(words)
 
 
-def command(options: BuildOptions, onnx: files.AnyPath, engine: files.AnyPath) -> str:
-    """The same build with NVIDIA's own tool, for the machine where the engine will run."""
-    words = ["trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--stronglyTyped", "--noTF32"]
-    profiles = profile_shapes(options)
-    for index, profile in enumerate(profiles):
-        words += [f"--profile={index}"] * (len(profiles) > 1)
-        for end, flag in enumerate(("min", "opt", "max")):
-            quoted = {f"'{name}'" if ":" in name else name: shapes[end] for name, shapes in profile.items()}
-            words.append(f"--{flag}Shapes=" + ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in quoted.items()))
-    if options.workspace:
-        words.append(f"--memPoolSize=workspace:{options.workspace / 2**20:g}")
-    if options.timing_cache:
-        words.append(f"--timingCacheFile={options.timing_cache}")
-    return shlex.join(words + [f"--staticPlugins={plugin}" for plugin in options.plugins])
+def _trtexec_shape(name: str, shape: Sequence[int]) -> str:
+    """trtexec splits at colons, so a name that has one is quoted."""
+    quoted = f"'{name}'" if ":" in name else name
+    return f"{quoted}:{'x'.join(map(str, shape))}"

@@ -1,12 +1,16 @@
-"""Which TensorRT is installed, and whether there is a GPU. Neither question loads TensorRT itself."""
+"""Which TensorRT is installed. Asking doesn't load it."""
 
 from enum import Enum
 from importlib.util import find_spec
 
 from halfpixel.errors import HalfpixelError, UnavailableError, suggest
 
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+
 
 class Product(Enum):
+    """One of NVIDIA's two TensorRT packages. They share an API, and neither loads the other's engines."""
+
     TENSORRT = "tensorrt"
     RTX = "tensorrt-rtx"
 
@@ -23,9 +27,9 @@ class Product(Enum):
 
 
 def choose(name: str | None = None) -> Product:
-    """`tensorrt` where it is installed, else TensorRT-RTX. A named one never gives way to the other."""
+    """The product of this name, or else TensorRT if it is installed, or else TensorRT-RTX."""
     known = {product.value: product for product in Product} | {"rtx": Product.RTX}
-    wanted = name and known.get(name.lower().replace("_", "-"))
+    wanted = known.get(name.lower().replace("_", "-")) if name else None
     if name and not wanted:
         raise HalfpixelError(f"unknown builder '{name}'; {suggest(name, [product.value for product in Product])}")
     for product in [wanted] if wanted else Product:

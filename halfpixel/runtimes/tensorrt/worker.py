@@ -1,22 +1,47 @@
 """Parse and build in a process of its own, because TensorRT's parser can crash.
 
-Reads one job as JSON from standard input, and writes events as lines of JSON to standard output.
+Reads one job as JSON from standard input, and writes events as lines of JSON to standard output. It imports
+nothing of halfpixel, so that it starts at once.
 """
 
+import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 Tell = Callable[..., None]
 _RESIZE_ENUMS = ("resize_mode", "coordinate_transformation", "selector_for_single_pixel", "nearest_rounding")
 
 
+class Job(TypedDict):
+    """What to parse and, if `engine` is given, how to build it."""
+
+    path: list[str]  # The parent's `sys.path`.
+    module: str
+    model: str
+    engine: str | None
+    operators: list[str]
+    profiles: Sequence[Mapping[str, Sequence[Sequence[int]]]]
+    workspace: int | None
+    timing_cache: str | None
+    plugins: list[str]
+    capability: str | None  # This machine's GPU, as in `SM90`.
+
+
+class ResizeLayer(TypedDict):
+    """An `IResizeLayer` as the parser made it, with its enums by name."""
+
+    name: str
+    output: str
+    settings: dict[str, Any]
+
+
 def main() -> None:
-    job = json.load(sys.stdin)
+    job: Job = json.load(sys.stdin)
     sys.path[:] = job["path"]
     # The libraries print to standard output themselves.
     events = os.fdopen(os.dup(1), "w", buffering=1)
@@ -49,6 +74,8 @@ def main() -> None:
 
 
 def _logger(trt: Any, tell: Tell) -> Any:
+    """A logger that passes warnings and errors on."""
+
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.WARNING):
@@ -58,8 +85,6 @@ def _logger(trt: Any, tell: Tell) -> Any:
 
 
 def _load_plugins(trt: Any, builder: Any, logger: Any, paths: list[str], tell: Tell) -> None:
-    import ctypes
-
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
     for path in paths:
@@ -72,18 +97,21 @@ def _load_plugins(trt: Any, builder: Any, logger: Any, paths: list[str], tell: T
             raise SystemExit from error
 
 
-def _resize_layers(trt: Any, network: Any) -> list[dict[str, Any]]:
+def _resize_layers(trt: Any, network: Any) -> list[ResizeLayer]:
+    """Read the resize layers back. The bindings hand out the base class, so each is told what it is."""
     found = []
     for layer in map(network.get_layer, range(network.num_layers)):
         if layer.type == trt.LayerType.RESIZE:
             layer.__class__ = trt.IResizeLayer
             settings = {name: getattr(layer, name).name for name in _RESIZE_ENUMS}
             settings |= {"cubic_coeff": layer.cubic_coeff, "exclude_outside": bool(layer.exclude_outside)}
-            found.append({"name": layer.name, "output": layer.get_output(0).name, "settings": settings})
+            found.append(ResizeLayer(name=layer.name, output=layer.get_output(0).name, settings=settings))
     return found
 
 
-def _build(trt: Any, builder: Any, network: Any, job: dict[str, Any], tell: Tell) -> None:
+def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
+    """Write the engine and the timing cache, if the builder succeeds."""
+    assert job["engine"] is not None
     config = builder.create_builder_config()
     # TF32 keeps 10 bits of each factor, which costs a weighted sum three digits.
     config.clear_flag(trt.BuilderFlag.TF32)
@@ -103,13 +131,14 @@ def _build(trt: Any, builder: Any, network: Any, job: dict[str, Any], tell: Tell
         for name, (smallest, preferred, largest) in shapes.items():
             profile.set_shape(name, smallest, preferred, largest)
         config.add_optimization_profile(profile)
-    cache = job["timing_cache"] and Path(job["timing_cache"])
+    cache = Path(job["timing_cache"]) if job["timing_cache"] else None
     if cache:
         timings = config.create_timing_cache(cache.read_bytes())
         if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
             tell(bad_cache=True)
             return
     engine = builder.build_serialized_network(network, config)
+    # The config doesn't keep its monitor alive.
     del monitor
     if engine is not None:
         Path(job["engine"]).write_bytes(memoryview(engine))
@@ -119,6 +148,7 @@ def _build(trt: Any, builder: Any, network: Any, job: dict[str, Any], tell: Tell
 
 
 def _monitor(trt: Any, tell: Tell) -> Any:
+    """A monitor that tells which fraction of the build is done, from its nested phases."""
     phases: dict[str, list[int]] = {}  # Outermost first: steps done, steps in all.
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]

@@ -2,54 +2,55 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
+from halfpixel.graph import markers
 from halfpixel.graph.editing import new_model
-from halfpixel.graph.markers import marker
 from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import typed_value
 from halfpixel.mappings.descriptors import parse_descriptor
-from halfpixel.resize.allowances import levels_off
-from halfpixel.runtimes.targets import Target
+from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.specs import UNKNOWN, DType
+from halfpixel.shapes.specs import UNKNOWN
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, named_examples
+from halfpixel.sources.interface import Interface
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
 
 class DescriptorSource(Source):
-    def __init__(self, descriptor: Any, request: Request) -> None:
-        self.call = parse_descriptor(descriptor)
-        own = self.call.resize().input
-        # Declared shapes replace the descriptor's own.
-        stated = own if request.shapes is None else replace(own, dims=(UNKNOWN,) * own.rank)
-        interface = Interface.of(request, {"input": stated}, named_examples(request, ["input"]))
-        self.declaration, self.examples = interface.declaration, interface.examples
-        ((self._input, spec),) = self.declaration.specs.items()
-        self.call = self.call.with_input(spec)
-        self._request = request
-        (self._output,) = self.named_outputs(spec, lambda leaf: True)
-        self.label, self.is_real = str(self.call), oracle.is_runnable(self.call)
+    """A descriptor. It exports without its framework, and needs it only to run."""
 
-    def export(self, opset: int, target: Target) -> Export:
-        resize = self.call.resize()
+    def __init__(self, document: object, request: Request) -> None:
+        descriptor = parse_descriptor(document)
+        own = descriptor.resize().input
+        if request.shapes is not None:
+            # Declared shapes replace the descriptor's own.
+            own = replace(own, dims=(UNKNOWN,) * own.rank)
+        interface = Interface.of_flat(request, {"input": own})
+        ((self._input, spec),) = interface.declaration.specs.items()
+        self._descriptor = descriptor.with_input(spec)
+        super().__init__(str(self._descriptor), request, interface)
+        (self._output,) = self.named_outputs(spec, lambda leaf: True)
+
+    @property
+    def is_real(self) -> bool:
+        return oracle.is_runnable(self._descriptor)
+
+    def export(self, opset: int) -> Export:
+        resize = self._descriptor.resize()
         x = typed_value(self._input, resize.input)
-        node = marker([x], "resize", typed_value(self._output, resize.output))
-        graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": opset}, name="resize")
-        return Export(new_model(graph), {node: MarkedResize(resize, str(self.call), descriptor=self.call)})
+        node = markers.placeholder([x], "resize", typed_value(self._output, resize.output))
+        model = new_model(ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": opset}, name="resize"))
+        markers.mark(model, node, MarkedResize(resize, self.label, descriptor=self._descriptor))
+        return Export(model)
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        x, rerun = inputs[self._input], partial(oracle.run, self.call)
-        y = rerun(x)
+        x, call = inputs[self._input], partial(oracle.run, self._descriptor)
+        y = call(x)
         if observer and observer.resize:
-            observer.resize(ObservedCall(Location(), str(self.call), x, y, rerun, self._levels(y)))
+            levels = allowances.levels_off(self._descriptor.resize())
+            observer.resize(ObservedCall(Location(), self.label, x, y, call, levels))
         return {self._output: y}
-
-    def _levels(self, y: np.ndarray) -> int:
-        return 0 if DType.of(y.dtype).is_float else levels_off(self.call.resize())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, require
 from halfpixel.mappings import baracuda, jax, opencv, pillow, tensorflow, tensorrt, torch, tvm
@@ -12,17 +13,22 @@ from halfpixel.mappings import onnx as onnx_mapping
 from halfpixel.mappings.releases import release
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.progress import quietly
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.specs import DType
 
 
 def is_runnable(call: Descriptor) -> bool:
-    """baracuda and TensorRT need a GPU, and ONNX Runtime is no oracle where it contradicts the specification."""
+    """Whether the call's own kernel can be the oracle.
+
+    baracuda's and TensorRT's need a GPU, and ONNX Runtime is no oracle where it contradicts the specification.
+    """
     if isinstance(call, onnx_mapping.ResizeNode):
         return not call.departures(call.resize()) and _runs_in_onnxruntime(call)
     return not isinstance(call, baracuda.InterpolateDescriptor | tensorrt.ResizeLayer)
 
 
 def run(call: Descriptor, x: np.ndarray) -> np.ndarray:
+    """The call's result on `x`: from its own kernel, or from its formula where that can't run."""
     if not is_runnable(call):
         return call.resize().apply(x)
     with quietly(), failing_as(f"{call.framework} itself refuses this call"):
@@ -49,6 +55,7 @@ def _torch(call: torch.Interpolate, x: np.ndarray) -> np.ndarray:
     from halfpixel.sources.torch.tensors import interpolate
 
     arguments = {name: value for name, value in call if name not in ("input", "memory_format")}
+    # PyTorch repeats a number for each axis, but not a list of one.
     for name in ("size", "scale_factor"):
         if arguments[name] and len(arguments[name]) == 1:
             (arguments[name],) = arguments[name]
@@ -62,9 +69,8 @@ def _tensorflow(call: tensorflow.ImageResize | tensorflow.LegacyResize, x: np.nd
     size = call.size
     if call.preserve_aspect_ratio:
         size = tf.image.resize(x, size, "nearest", preserve_aspect_ratio=True).shape[-3:-1]
-    kernel = getattr(
-        tf.compat.v1.image, "resize_nearest_neighbor" if call.method == "nearest" else f"resize_{call.method}"
-    )
+    name = "resize_nearest_neighbor" if call.method == "nearest" else f"resize_{call.method}"
+    kernel = getattr(tf.compat.v1.image, name)
     flags = {"half_pixel_centers": True} if call.half_pixel_centers else {"align_corners": call.align_corners}
     return np.asarray(kernel(x, size, **flags) if x.ndim == 4 else kernel(x[None], size, **flags)[0])
 
@@ -81,9 +87,9 @@ def _pillow(call: pillow.ImageResize, x: np.ndarray) -> np.ndarray:
     image = require("PIL.Image", "halfpixel[images]", purpose="running a pillow descriptor")
     if call.version and release(call.version) != release(image.__version__):
         raise UnavailableError(f"the descriptor names Pillow {call.version}, and {image.__version__} is installed")
-    resized = image.fromarray(x[..., 0] if x.shape[2:] == (1,) else x).resize(
-        call.size, image.Resampling[call.resample], call.box, call.reducing_gap
-    )
+    # Pillow has no axis for a lone channel.
+    pixels = x[..., 0] if x.shape[2:] == (1,) else x
+    resized = image.fromarray(pixels).resize(call.size, image.Resampling[call.resample], call.box, call.reducing_gap)
     return np.asarray(resized).reshape(resized.height, resized.width, *x.shape[2:])
 
 
@@ -104,11 +110,8 @@ def _onnx(call: onnx_mapping.ResizeNode, x: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> Any:
-    import onnx_ir as ir
-
-    from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
-
+def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> OnnxRuntimeRunner:
+    """A model of this one node. Probing runs it many times, so it is kept."""
     helper, opset = onnx.helper, min(call.version, 19)
     given = {"roi": np.array(call.roi or [], np.float32), "scales": np.array(call.scales or [], np.float32)}
     attributes = call.model_dump(
@@ -123,12 +126,10 @@ def _onnx_session(call: onnx_mapping.ResizeNode, shape: tuple[int, ...]) -> Any:
     node = helper.make_node("Resize" if opset >= 10 else "Upsample", ["x", *given], ["y"], **attributes)
     kind = helper.np_dtype_to_tensor_dtype(call.input.dtype.numpy)
     x, y = [helper.make_tensor_value_info(name, kind, dims) for name, dims in (("x", shape), ("y", None))]
-    graph = helper.make_graph(
-        [node], "resize", [x], [y], [onnx.numpy_helper.from_array(v, k) for k, v in given.items()]
-    )
-    return OnnxRuntimeRunner(
-        ir.from_proto(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9))
-    )
+    constants = [onnx.numpy_helper.from_array(array, name) for name, array in given.items()]
+    graph = helper.make_graph([node], "resize", [x], [y], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    return OnnxRuntimeRunner(ir.from_proto(model))
 
 
 def _tvm(call: tvm.ResizeAttrs, x: np.ndarray) -> np.ndarray:
@@ -138,6 +139,7 @@ def _tvm(call: tvm.ResizeAttrs, x: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def _tvm_function(call: tvm.ResizeAttrs, shape: tuple[int, ...]) -> Any:
+    """The call, compiled for one shape. Probing runs it many times, so it is kept."""
     from tvm import compile, cpu, relax
 
     operator = relax.op.image.resize2d if len(call.spatial_axes()) == 2 else relax.op.image.resize3d

@@ -1,190 +1,138 @@
-"""While a JAX function is traced, each resize becomes a primitive of ours, which jax2onnx writes as a marker.
+"""While a JAX function is traced, each resize becomes a primitive of ours, which jax2onnx writes as a placeholder."""
 
-Every public way to resize ends in one of two functions of `jax._src.image.scale`, so those are what is replaced.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 import onnx_ir as ir
-from jax._src.image import scale as implementation
 from jax.extend.core import Primitive
 from jax.interpreters import batching
+from onnx_ir.passes.common import InlinePass
 
-from halfpixel.errors import located
+from halfpixel.errors import located, require
 from halfpixel.graph import markers
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.mappings import jax as mapping
-from halfpixel.resize.coordinates import Affine
+from halfpixel.resize.coordinates import Affine, Coordinates
 from halfpixel.resize.sizes import Operand, Proportional, SizeRule, ToSize
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
-from halfpixel.sources.user_code import calling_line
+from halfpixel.sources.jax import internals
+from halfpixel.sources.jax.internals import ResizeArguments
+from halfpixel.sources.user_code import running
 
+# Its operands are the image, the scales and translations if it has any, and then the sizes that vary.
 _PRIMITIVE = Primitive("halfpixel_resize")
-_REAL_RESIZE, _REAL_WARP = implementation._resize, implementation._scale_and_translate
+# A varying size is recognised as a multiple or a fraction of its input's up to this factor.
+_LARGEST_FACTOR = 32
 
 
 @dataclass(frozen=True)
-class ResizeArguments:
-    shape: tuple[Any, ...]
-    method: str
-    antialias: bool
-    line: str
-    # For scale_and_translate: the axes that its scales and translations are for.
-    warped: tuple[int, ...] | None = None
-
-    def __str__(self) -> str:
-        options = ["scale_and_translate"] * (self.warped is not None) + [self.method]
-        return ", ".join(options + ["antialias"] * (self.antialias and self.method not in ("nearest", "area")))
+class _TracedCall:
+    arguments: ResizeArguments
+    # The image's abstract value, with its type and its symbolic shape.
+    image: Any
 
 
-# Is given a call, the real function of its arrays, and those arrays.
-Handler = Callable[[ResizeArguments, Callable[..., Any], Sequence[Any]], Any]
+def export_marked(function: Callable[..., Any], inputs: Sequence[Any], opset: int, label: str) -> ir.Model:
+    """Export a function of these abstract inputs with jax2onnx, with each resize marked."""
+    jax2onnx = require("jax2onnx", "halfpixel[jax]", purpose="exporting a JAX function")
+    ledger = markers.Ledger[_TracedCall]()
+
+    def write(equation: Any, values: list[ir.Value], name: str, output: ir.Value) -> ir.Node:
+        node = markers.placeholder(values, name, output)
+        ledger.enter(node, _TracedCall(equation.params["arguments"], equation.invars[0].aval))
+        return node
+
+    def traced(*arrays: Any) -> Any:
+        with internals.with_public_resize():
+            return function(*arrays)
+
+    with running(f"exporting {label}"), internals.translating(_PRIMITIVE.name, write), internals.intercepting(_bind):
+        model: ir.Model = jax2onnx.to_onnx(traced, inputs, opset=opset, return_mode="ir")
+    InlinePass()(model)
+    for node, call in ledger.collect(model):
+        with located(call.arguments.line or "a resize"):
+            markers.mark(model, node, _Reader(node, call).marked_resize())
+    return model
 
 
-@contextmanager
-def intercepting(handle: Handler) -> Iterator[None]:
-    def resize(image: Any, shape: Any, method: Any, antialias: bool, precision: Any) -> Any:
-        name = (
-            method
-            if isinstance(method, implementation.ResizeMethod)
-            else implementation.ResizeMethod.from_string(method)
-        )
+class _Reader:
+    """Reads what one placeholder stands for, and collects the operands that it needs."""
 
-        def real(x: Any) -> Any:
-            with mock.patch.object(implementation, "_scale_and_translate", _REAL_WARP):
-                return _REAL_RESIZE(x, shape, method, antialias, precision)
+    def __init__(self, node: ir.Node, call: _TracedCall) -> None:
+        self._node = node
+        self._arguments = call.arguments
+        self._image = call.image
+        self._operands: list[OperandInput] = []
 
-        return handle(ResizeArguments(tuple(shape), _spelled(name), antialias, calling_line()), real, [image])
+    def marked_resize(self) -> MarkedResize:
+        arguments, shape = self._arguments, self._image.shape
+        dims = tuple(Dim(n) if isinstance(n, int) else UNKNOWN for n in shape)
+        spec = TensorSpec(DType.of(self._image.dtype), dims)
+        if arguments.warped is None:
+            sizes = {axis: self._size(axis) for axis, n in enumerate(shape) if n != arguments.shape[axis]}
+            resize = mapping.image_resize(spec, sizes, arguments.method, arguments.antialias)
+        else:
+            rules: dict[int, tuple[SizeRule, Coordinates]] = {}
+            for element, axis in enumerate(arguments.warped):
+                rules[axis] = self._size(axis), Affine(self._number(1, element), self._number(2, element))
+            resize = mapping.warp(spec, rules, arguments.method, arguments.antialias)
+        return MarkedResize(resize, str(arguments), Location(line=arguments.line), tuple(self._operands))
 
-    def warp(
-        x: Any,
-        shape: Any,
-        axes: Any,
-        scale: Any,
-        translation: Any,
-        kernel: Any,
-        antialias: bool,
-        *rest: Any,
-        **named: Any,
-    ) -> Any:
-        name = next(method for method, (_, known) in implementation._kernels.items() if known is kernel)
-        call = ResizeArguments(
-            tuple(shape), _spelled(name), antialias, calling_line(), tuple(axis % x.ndim for axis in axes)
-        )
-        return handle(
-            call,
-            lambda x, s, t: _REAL_WARP(x, shape, axes, s, t, kernel, antialias, *rest, **named),
-            [x, scale, translation],
-        )
-
-    # A jitted function that was traced before, or is traced now, must not keep that trace.
-    jax.clear_caches()
-    try:
-        with mock.patch.multiple(implementation, _resize=resize, _scale_and_translate=warp):
-            yield
-    finally:
-        jax.clear_caches()
-
-
-@contextmanager
-def marked(found: list[tuple[ResizeArguments, Any]]) -> Iterator[Callable[[Callable[..., Any]], Callable[..., Any]]]:
-    """Gives a wrapper for the function that jax2onnx traces. `found` gets each marker's call and input."""
-    from jax2onnx.plugins import plugin_system
-
-    class Plugin(plugin_system.PrimitiveLeafPlugin):  # type: ignore[misc]
-        def lower(self, context: Any, equation: Any) -> None:
-            inputs = [context.get_value_for_var(variable) for variable in equation.invars]
-            output = context.get_value_for_var(equation.outvars[0])
-            node = markers.marker(inputs, context.fresh_name("resize"), output)
-            node.attributes["site"] = ir.AttrInt64("site", len(found))
-            found.append((equation.params["call"], equation.invars[0].aval))
-            context.add_node(node)
-
-    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        def traced(*arrays: Any) -> Any:
-            # jax2onnx has put its own version in place of the public name by now.
-            with mock.patch.object(jax.image, "resize", implementation.resize):
-                return function(*arrays)
-
-        return traced
-
-    plugin_system.register_native_primitive(jaxpr_primitive=_PRIMITIVE.name)(Plugin)
-    try:
-        with intercepting(_bind):
-            yield wrap
-    finally:
-        plugin_system.PLUGIN_REGISTRY.pop(_PRIMITIVE.name)
-
-
-def site_of(node: ir.Node, call: ResizeArguments, x: Any) -> MarkedResize:
-    """The marker's inputs are the image, the scales and translations if any, and the sizes that vary."""
-    spec = TensorSpec(DType.of(x.dtype), tuple(Dim(n) if isinstance(n, int) else UNKNOWN for n in x.shape))
-    operand_inputs: list[OperandInput] = []
-
-    def number(position: int, element: int | None, dtype: DType) -> Any:
-        if element is not None and (known := constant_of(node.inputs[position])) is not None:
-            return float(known[element])
-        operand_inputs.append(OperandInput(position, element, dtype))
-        return Operand(len(operand_inputs) - 1)
-
-    def size(axis: int) -> SizeRule:
-        n, o = x.shape[axis], call.shape[axis]
+    def _size(self, axis: int) -> SizeRule:
+        n, o = self._image.shape[axis], self._arguments.shape[axis]
         if isinstance(o, int):
             return ToSize(o)
-        ratio = next((Fraction(a, b) for k in range(1, 33) for a, b in ((k, 1), (1, k)) if o * b == n * a), None)
-        position = len(node.inputs) - len(_varying(call.shape)) + _varying(call.shape).index(axis)
-        return Proportional(ratio) if ratio else ToSize(number(position, None, DType.S32))
+        for factor in range(1, _LARGEST_FACTOR + 1):
+            for ratio in (Fraction(factor), Fraction(1, factor)):
+                if o * ratio.denominator == n * ratio.numerator:
+                    return Proportional(ratio)
+        varying = _varying(self._arguments.shape)
+        position = len(self._node.inputs) - len(varying) + varying.index(axis)
+        return ToSize(self._operand(OperandInput(position, None, DType.S32)))
 
-    with located(call.line or "a resize"):
-        if call.warped is None:
-            sizes = {axis: size(axis) for axis, n in enumerate(x.shape) if n != call.shape[axis]}
-            resize = mapping.image_resize(spec, sizes, call.method, call.antialias)
-        else:
-            rules = {
-                axis: (size(axis), Affine(number(1, i, DType.F32), number(2, i, DType.F32)))
-                for i, axis in enumerate(call.warped)
-            }
-            resize = mapping.warp(spec, rules, call.method, call.antialias)
-    return MarkedResize(resize, str(call), Location(line=call.line), tuple(operand_inputs))
+    def _number(self, position: int, element: int) -> float | Operand:
+        """One scale or translation."""
+        known = constant_of(self._node.inputs[position])
+        return self._operand(OperandInput(position, element, DType.F32)) if known is None else float(known[element])
 
-
-def _spelled(method: Any) -> str:
-    return str(method.name).lower().replace("_", "-")
+    def _operand(self, operand: OperandInput) -> Operand:
+        self._operands.append(operand)
+        return Operand(len(self._operands) - 1)
 
 
 def _varying(shape: Sequence[Any]) -> list[int]:
+    """The axes whose size is symbolic."""
     return [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
 
 
-def _bind(call: ResizeArguments, real: Any, arrays: Sequence[Any]) -> Any:
-    call = replace(call, shape=tuple(int(size) if isinstance(size, np.integer) else size for size in call.shape))
-    if len(call.shape) != np.ndim(arrays[0]):
-        raise ValueError(f"the shape {call.shape} must have a size for each of the image's {np.ndim(arrays[0])} axes")
-    sizes = [jax.numpy.asarray(call.shape[axis]) for axis in _varying(call.shape)]
-    return _PRIMITIVE.bind(*map(jax.numpy.asarray, arrays), *sizes, call=call)
+def _bind(arguments: ResizeArguments, real: object, arrays: Sequence[Any]) -> Any:
+    """Apply our primitive in place of the real resize."""
+    shape = tuple(int(size) if isinstance(size, np.integer) else size for size in arguments.shape)
+    if len(shape) != np.ndim(arrays[0]):
+        raise ValueError(f"the shape {shape} must have a size for each of the image's {np.ndim(arrays[0])} axes")
+    sizes = [jax.numpy.asarray(shape[axis]) for axis in _varying(shape)]
+    return _PRIMITIVE.bind(*map(jax.numpy.asarray, arrays), *sizes, arguments=replace(arguments, shape=shape))
 
 
-@_PRIMITIVE.def_abstract_eval  # type: ignore[untyped-decorator]
-def _result(image: Any, *others: Any, call: ResizeArguments) -> Any:
-    keeps_type = call.method == "nearest" or DType.of(image.dtype).is_float
-    return jax.core.ShapedArray(call.shape, image.dtype if keeps_type else np.float32)
+def _abstract_result(image: Any, *others: Any, arguments: ResizeArguments) -> Any:
+    keeps_type = arguments.method == "nearest" or DType.of(image.dtype).is_float
+    return jax.core.ShapedArray(arguments.shape, image.dtype if keeps_type else np.float32)
 
 
-def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, call: ResizeArguments) -> tuple[Any, int]:
+def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, arguments: ResizeArguments) -> tuple[Any, int]:
+    """Under `vmap`: the same resize with the mapped axis in front, where it is left as it is."""
     if axes[0] is None or any(axis is not None for axis in axes[1:]):
         raise NotImplementedError("vmap over the scale or translation of scale_and_translate has no exact form")
     image = jax.numpy.moveaxis(arrays[0], axes[0], 0)
-    warped = call.warped and tuple(axis + 1 for axis in call.warped)
-    others = arrays[1 : len(arrays) - len(_varying(call.shape))]
-    return _bind(replace(call, shape=(image.shape[0], *call.shape), warped=warped), None, [image, *others]), 0
+    warped = None if arguments.warped is None else tuple(axis + 1 for axis in arguments.warped)
+    others = arrays[1 : len(arrays) - len(_varying(arguments.shape))]
+    return _bind(replace(arguments, shape=(image.shape[0], *arguments.shape), warped=warped), None, [image, *others]), 0
 
 
+_PRIMITIVE.def_abstract_eval(_abstract_result)
 batching.primitive_batchers[_PRIMITIVE] = _batched

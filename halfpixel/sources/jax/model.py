@@ -2,24 +2,22 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from onnx_ir.passes.common import InlinePass
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, require
-from halfpixel.graph import markers
+from halfpixel.errors import HalfpixelError
 from halfpixel.graph.editing import name_ends
 from halfpixel.graph.operators import Location
-from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.export import Export, require_converted
-from halfpixel.sources.interface import Interface, named_examples, parameter_names
-from halfpixel.sources.jax import marking
+from halfpixel.sources.interface import Interface, parameter_names
+from halfpixel.sources.jax import internals
+from halfpixel.sources.jax.marking import export_marked
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.user_code import running
@@ -28,15 +26,14 @@ _LOGGERS = ("jax", "jax2onnx", "absl", "onnx_ir")
 
 
 class JaxSource(Source):
-    def __init__(self, function: Any, request: Request, label: str) -> None:
-        self._function, self._request, self.label = _for_inference(function, label), request, label
-        names = parameter_names(function, request, None)
-        interface = Interface.of(request, dict.fromkeys(names), named_examples(request, names))
-        self.declaration, self.examples = interface.declaration, interface.examples
+    """A function of arrays, or a Flax module that has its variables."""
 
-    def export(self, opset: int, target: Target) -> Export:
+    def __init__(self, function: Callable[..., object], request: Request, label: str) -> None:
+        self._function = _for_inference(function, label)
+        super().__init__(label, request, Interface.of_flat(request, dict.fromkeys(parameter_names(function, request))))
+
+    def export(self, opset: int) -> Export:
         names: list[str] = []
-        found: list[tuple[marking.ResizeArguments, Any]] = []
 
         def flat(*arrays: Any) -> tuple[Any, ...]:
             outputs = self._named(self._function(*arrays))
@@ -44,43 +41,41 @@ class JaxSource(Source):
             return tuple(outputs.values())
 
         progress.step(f"Exporting {self.label} to ONNX")
-        scope = jax.export.SymbolicScope()
-        symbols = {
-            name: jax.export.symbolic_shape(f"v{i}", scope=scope)[0]
-            for i, name in enumerate(self.declaration.variables)
-        }
-        inputs = [
-            jax.ShapeDtypeStruct(spec.shape_at(symbols), spec.dtype.numpy) for spec in self.declaration.specs.values()
-        ]
         with progress.quietly(*_LOGGERS):
-            jax2onnx = require("jax2onnx", "halfpixel[jax]", purpose="exporting a JAX function")
-            with running(f"exporting {self.label}"), marking.marked(found) as wrap:
-                model = jax2onnx.to_onnx(wrap(flat), inputs, opset=opset, return_mode="ir")
-        InlinePass()(model)
-        model.opset_imports[markers.MARKER_DOMAIN] = 1
+            model = export_marked(flat, self._abstract_inputs(), opset, self.label)
         require_converted(model)
         name_ends(model, list(self.declaration.specs), names)
-        return Export(
-            model,
-            {node: marking.site_of(node, *found[node.attributes["site"].as_int()]) for node in markers.markers(model)},
-        )
+        return Export(model)
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        watching = (
-            marking.intercepting(partial(_watched, observer.resize)) if observer and observer.resize else nullcontext()
-        )
-        # An accelerator's default for matrix products is far below float32.
-        with progress.quietly(*_LOGGERS), running(self.label), watching, jax.default_matmul_precision("highest"):
+        with progress.quietly(*_LOGGERS), running(self.label), _in_float32(), ExitStack() as hooks:
+            if observer and observer.resize:
+                hooks.enter_context(internals.intercepting(partial(_observed, observer.resize)))
             result = self._function(*(jax.numpy.asarray(inputs[name]) for name in self.declaration.specs))
             outputs = {name: np.asarray(y) for name, y in self._named(result).items()}
+            # The observer is told through callbacks, which may still be on their way.
             jax.effects_barrier()
         return outputs
 
-    def _named(self, result: Any) -> dict[str, Any]:
+    def _abstract_inputs(self) -> list[Any]:
+        """The inputs' types and shapes, with a symbolic size for each of the declaration's variables."""
+        scope, symbols = jax.export.SymbolicScope(), {}
+        for number, name in enumerate(self.declaration.variables):
+            (symbols[name],) = jax.export.symbolic_shape(f"v{number}", scope=scope)
+        specs = self.declaration.specs.values()
+        return [jax.ShapeDtypeStruct(spec.shape_at(symbols), spec.dtype.numpy) for spec in specs]
+
+    def _named(self, result: object) -> dict[str, Any]:
         return self.named_outputs(result, lambda leaf: isinstance(leaf, jax.Array))
 
 
+def _in_float32() -> Any:
+    """Full precision for matrix products. An accelerator's default is far below float32."""
+    return jax.default_matmul_precision("highest")
+
+
 def _for_inference(function: Any, label: str) -> Any:
+    """A Flax module as a function in eval mode. The user's module stays as it is."""
     nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
     if nnx and isinstance(function, nnx.Module):
         function = nnx.clone(function)
@@ -93,16 +88,21 @@ def _for_inference(function: Any, label: str) -> Any:
     return function
 
 
-def _watched(
-    tell: Callable[[ObservedCall], None], call: marking.ResizeArguments, real: Callable[..., Any], arrays: Sequence[Any]
+def _observed(
+    tell: Callable[[ObservedCall], None],
+    arguments: internals.ResizeArguments,
+    real: Callable[..., Any],
+    arrays: Sequence[Any],
 ) -> Any:
-    def seen(y: Any, x: Any, *others: Any) -> None:
+    """Run the real resize, and tell of it once its arrays have values, which under `jit` is later."""
+
+    def report(y: Any, x: Any, *others: Any) -> None:
         def rerun(probe: np.ndarray) -> np.ndarray:
-            with jax.default_matmul_precision("highest"):
+            with _in_float32():
                 return np.asarray(real(probe, *others))
 
-        tell(ObservedCall(Location(line=call.line), str(call), np.asarray(x), np.asarray(y), rerun))
+        tell(ObservedCall(Location(line=arguments.line), str(arguments), np.asarray(x), np.asarray(y), rerun))
 
     y = real(*arrays)
-    jax.debug.callback(seen, y, *arrays, ordered=True)
+    jax.debug.callback(report, y, *arrays, ordered=True)
     return y

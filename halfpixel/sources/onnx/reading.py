@@ -1,55 +1,89 @@
 """Read what one Resize or Upsample node means."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
-from halfpixel.convert.planning.faults import NodeEncoding, fault_of
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.operators import Location, MarkedResize, OperandInput
-from halfpixel.graph.values import dims_of, label
+from halfpixel.graph.constants import is_stored
+from halfpixel.graph.operators import OperandInput
+from halfpixel.graph.values import dims_of
 from halfpixel.mappings import onnx
 from halfpixel.mappings.descriptors import validate
+from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Operand, Proportional, SizeRule
-from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import UNKNOWN, DType, TensorSpec
-from halfpixel.sources.onnx.static_values import Amount, LengthOf, amounts
+from halfpixel.sources.onnx.static_values import Element, Elements, LengthOf, elements_of
 
 
-def is_resize(node: ir.Node) -> bool:
-    return node.domain == "" and node.op_type in ("Resize", "Upsample")
+@dataclass(frozen=True)
+class NodeEncoding:
+    """How a node is written, which is nothing to its meaning but matters to a parser."""
+
+    has_sizes: bool
+    has_computed_scales: bool
+    has_integer_coefficient: bool
 
 
-def read(node: ir.Node, opset: int, target: Target) -> MarkedResize:
-    """The node must be in a graph whose shapes are inferred."""
+@dataclass(frozen=True)
+class Reading:
+    """A Resize node in one place where it runs.
+
+    Attributes:
+        attributes: The node's attributes, with its input's shape there.
+        encoding: How it is written.
+        resize: What it means.
+        operands: Where the node gets each of the resize's operands.
+    """
+
+    attributes: onnx.Attributes
+    encoding: NodeEncoding
+    resize: Resize
+    operands: tuple[OperandInput, ...]
+
+    @property
+    def call(self) -> str:
+        """The node's settings in a few words."""
+        return str(self.attributes.settings())
+
+    @property
+    def departs_from_specification(self) -> bool:
+        """Whether ONNX Runtime computes something else than the node means."""
+        return bool(self.attributes.departures(self.resize))
+
+    @property
+    def has_runtime_kernel(self) -> bool:
+        """Whether ONNX Runtime runs the node at all."""
+        return onnx.has_runtime_kernel(self.resize, self.attributes.settings())
+
+
+def read(node: ir.Node, opset: int) -> Reading:
+    """Read a node of a graph whose shapes are inferred."""
     inputs = _Inputs(node, opset)
-    attributes = {name: attribute.value for name, attribute in node.attributes.items() if name != "scales"}
-    fields = {"input": inputs.spec(), "op_type": node.op_type, "opset": opset, **attributes}
-    call = validate(onnx.Attributes, fields, node.op_type)
+    stated = {name: attribute.value for name, attribute in node.attributes.items() if name != "scales"}
+    fields = {"input": inputs.spec(), "op_type": node.op_type, "opset": opset, **stated}
+    attributes = validate(onnx.Attributes, fields, node.op_type)
+    axes = attributes.listed_axes()
 
-    axes = call.listed_axes()
     sizes = inputs.numbers("sizes", len(axes))
-    rules = call.size_rules(None if sizes else inputs.numbers("scales", len(axes)), sizes)
-    if sizes and call.keep_aspect_ratio_policy == "stretch":
-        rules = _with_ratios(rules, dict(zip(axes, inputs.amounts("sizes") or (), strict=False)), inputs.image)
-    crops = call.settings().coordinate_transformation_mode == "tf_crop_and_resize"
-    regions = call.regions(inputs.numbers("roi", 2 * len(axes)) if crops else None)
-    resize = call.along(_without_batch(rules, call), regions)
+    rules = attributes.size_rules(None if sizes else inputs.numbers("scales", len(axes)), sizes)
+    if sizes and attributes.keep_aspect_ratio_policy == "stretch":
+        rules = _with_ratios(rules, dict(zip(axes, inputs.elements("sizes") or (), strict=False)), inputs.image)
+    crops = attributes.settings().coordinate_transformation_mode == "tf_crop_and_resize"
+    regions = attributes.regions(inputs.numbers("roi", 2 * len(axes)) if crops else None)
+    resize = attributes.along(_without_batch(rules, attributes), regions)
 
-    spelling = NodeEncoding(
+    encoding = NodeEncoding(
         has_sizes=bool(sizes),
         has_computed_scales=not sizes and inputs.is_computed("scales"),
-        has_integer_coefficient=isinstance(attributes.get("cubic_coeff_a"), int),
+        has_integer_coefficient=isinstance(stated.get("cubic_coeff_a"), int),
     )
-    fault = fault_of(call, resize, spelling, target)
-    kept_because = None if fault else f"{target} computes it as it is meant"
-    return MarkedResize(
-        resize, str(call.settings()), Location(label(node)), tuple(inputs.operand_inputs), kept_because, fault
-    )
+    return Reading(attributes, encoding, resize, tuple(inputs.operand_inputs))
 
 
 class _Inputs:
-    """A node's `roi`, `scales` and `sizes`. What isn't known about them becomes an operand, with its socket."""
+    """A node's `roi`, `scales` and `sizes`. What isn't known about them becomes an operand."""
 
     def __init__(self, node: ir.Node, opset: int) -> None:
         assert node.inputs[0] is not None
@@ -60,31 +94,32 @@ class _Inputs:
         self.operand_inputs: list[OperandInput] = []
 
     def spec(self) -> TensorSpec:
-        """Behind a plugin, nothing may be known about the image."""
+        """The image's type and shape. Behind a plugin, only the length of `scales` or `sizes` may tell its rank."""
         dtype = DType.of(self.image.dtype.numpy()) if self.image.dtype else DType.F32
         if self.image.shape is not None:
             return TensorSpec(dtype, dims_of(self.image.shape))
-        listed = self.amounts("scales") or self.amounts("sizes")
+        listed = self.elements("scales") or self.elements("sizes")
         if not listed or "axes" in self._node.attributes:
             raise HalfpixelError("the rank of its input can't be inferred; add a value_info for that tensor")
         return TensorSpec(dtype, (UNKNOWN,) * len(listed))
 
-    def amounts(self, name: str) -> list[Amount] | None:
-        """Empty where it is absent, and None where not even its length is known."""
+    def elements(self, name: str) -> Elements:
+        """What is known of an input's elements. It has none where it is absent."""
         if name in self._node.attributes:
             return list(self._node.attributes[name].value)
-        return amounts(self._given[name][1]) if name in self._given else []
+        return elements_of(self._given[name][1]) if name in self._given else []
 
     def numbers(self, name: str, count: int) -> list[Any] | None:
-        found = self.amounts(name)
+        """Each of an input's `count` elements as a number or an operand, or None where it is absent."""
+        found = self.elements(name)
         if found == []:
             return None
         return [self._number(name, element, amount) for element, amount in enumerate(found or [None] * count)]
 
     def is_computed(self, name: str) -> bool:
-        return name in self._given and ir.convenience.get_const_tensor(self._given[name][1]) is None
+        return name in self._given and not is_stored(self._given[name][1])
 
-    def _number(self, name: str, element: int, amount: Amount) -> float | Operand:
+    def _number(self, name: str, element: int, amount: Element) -> float | Operand:
         if isinstance(amount, int | float):
             return int(amount) if name == "sizes" else float(amount)
         position, value = self._given[name]
@@ -95,17 +130,22 @@ class _Inputs:
         return Operand(len(self.operand_inputs) - 1)
 
 
-def _with_ratios(rules: dict[int, SizeRule], sizes: dict[int, Amount], x: ir.Value) -> dict[int, SizeRule]:
-    ratios = {axis: size.ratio_to(x, axis) for axis, size in sizes.items() if isinstance(size, LengthOf)}
-    return {
-        axis: Proportional(ratio) if (ratio := ratios.get(axis)) else rule
-        for axis, rule in rules.items()
-        if ratios.get(axis) != 1
-    }
+def _with_ratios(rules: dict[int, SizeRule], sizes: dict[int, Element], x: ir.Value) -> dict[int, SizeRule]:
+    """The rules with each size that is a known multiple of `x`'s own length as such. A multiple of one is dropped."""
+    found: dict[int, SizeRule] = {}
+    for axis, rule in rules.items():
+        size = sizes.get(axis)
+        ratio = size.ratio_to(x, axis) if isinstance(size, LengthOf) else None
+        if ratio != 1:
+            found[axis] = Proportional(ratio) if ratio else rule
+    return found
 
 
 def _without_batch(rules: dict[int, SizeRule], call: onnx.Attributes) -> dict[int, SizeRule]:
-    """No runtime filters along a batch or channels, so a size there that we can't trace is the input's own."""
+    """The rules less those of the batch and the channels whose sizes we can't trace.
+
+    No runtime filters along those axes, so such a size must be the input's own.
+    """
     spec = call.input
     if call.mode == "nearest" or spec.rank < 4 or call.keep_aspect_ratio_policy != "stretch":
         return rules

@@ -5,115 +5,118 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from halfpixel.convert.passes import prepend_pipeline, shape_guards
+import numpy as np
+
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.mappings.descriptors import read_document
-from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Declaration, Tensors
-from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources import hub
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import as_array
+from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.preprocessing import oracle, processors
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps
-from halfpixel.sources.request import Request
+from halfpixel.sources.request import Request, Shapes
 from halfpixel.sources.source import Observer, Source
 
-# The exact forms need Range, and Gather with negative axes.
-_LOWEST_OPSET = 11
+Item = TypeVar("Item")
 
 
 class PreprocessedSource(Source):
-    def __init__(self, source: Any, request: Request, preprocess: Any, load: Callable[[Any, Request], Source]) -> None:
-        if isinstance(preprocess, str) and preprocess.strip().lower() == "auto":
-            if not (isinstance(source, str) and source[:3].lower() == "hf:"):
-                raise HalfpixelError(
-                    "preprocess 'auto' takes the image processor of an hf:ID source; for others give a pipeline"
-                )
-            preprocess = hub.load_processor(source[3:])
+    """A pipeline and the model that it feeds.
+
+    Args:
+        load_model: Loads the model, given the request for what the pipeline feeds it.
+        request: What the user said, in which the first input is the raw image.
+        preprocess: The steps as a dict, JSON text or a file, or an image processor.
+    """
+
+    def __init__(self, load_model: Callable[[Request], Source], request: Request, preprocess: object) -> None:
         self._processor = preprocess if processors.is_processor(preprocess) else None
         steps = processors.steps_of(preprocess) if self._processor else Steps.parse(_document(preprocess))
+        image = None if request.examples is None else as_array(_first(request.examples))
+        self.pipeline = Pipeline(steps, _raw_spec(request, image, steps))
 
-        examples, shapes = request.examples, request.shapes
-        if examples is not None and not isinstance(examples, Mapping | tuple | list):
-            examples = (examples,)
-        if shapes is not None and not is_by_name(shapes):
-            shapes = parse_shapes(shapes)
-        image = None if examples is None else as_array(_first(examples))
-        self.pipeline = Pipeline(steps, _raw_spec(shapes, image, request.hints, steps))
-
-        fed = self.pipeline.output
-        inner = replace(
-            request,
-            examples=None if image is None else _with_first(examples, self._preprocessed(image, None)),
-            shapes=_with_first(shapes, fed) if shapes else _with_first(_placeholder(examples, request.hints), fed),
-            hints={},
+        fed, fed_examples = self.pipeline.output, None
+        if request.examples is not None and image is not None:
+            fed_examples = _with_first(request.examples, self._preprocessed(image, None))
+        self.model = load_model(
+            replace(request, examples=fed_examples, shapes=_fed_shapes(request, fed), artefact_inputs={})
         )
-        self._model = load(source, inner)
-        self._name = next(iter(self._model.declaration.specs))
-        if (taken := self._model.declaration.specs[self._name]).rank != fed.rank:
+        self._image_name, taken = next(iter(self.model.declaration.specs.items()))
+        if taken.rank != fed.rank:
             raise HalfpixelError(
-                f"the pipeline feeds the model's first input, '{self._name}', which is {taken}; list the image first"
+                f"the pipeline feeds the model's first input, '{self._image_name}', which is {taken}; "
+                "list the image first"
             )
-        self.declaration = Declaration.of({**self._model.declaration.specs, self._name: self.pipeline.raw})
-        self.examples = None if image is None else {**(self._model.examples or {}), self._name: image}
-        if self.examples:
-            self.declaration.values_of(self.examples)
-        self.label, self.is_real = self._model.label, self._model.is_real
 
-    def export(self, opset: int, target: Target) -> Export:
-        export = self._model.export(opset, target)
-        if (found := export.model.opset_imports[""]) < _LOWEST_OPSET:
-            raise HalfpixelError(f"a pipeline needs opset {_LOWEST_OPSET} or later, and the model has {found}")
-        # They are about the model's own sizes, so they are settled before it gets another input.
-        shape_guards.settle(export, self._model)
-        prepend_pipeline.prepend(export, self.pipeline)
-        return export
+        declaration = Declaration.of({**self.model.declaration.specs, self._image_name: self.pipeline.raw})
+        examples = None
+        if image is not None:
+            examples = {**(self.model.examples or {}), self._image_name: image}
+            declaration.values_of(examples)
+        super().__init__(self.model.label, request, Interface(declaration, examples))
+
+    @property
+    def is_real(self) -> bool:
+        return self.model.is_real
+
+    def export(self, opset: int) -> Export:
+        """The model alone. Its shape guards are about its own sizes, so a later pass puts the pipeline in front."""
+        return self.model.export(opset)
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        return self._model.run({**inputs, self._name: self._preprocessed(inputs[self._name], observer)}, observer)
+        fed = self._preprocessed(inputs[self._image_name], observer)
+        return self.model.run({**inputs, self._image_name: fed}, observer)
 
-    def _preprocessed(self, image: Any, observer: Observer | None) -> Any:
+    def _preprocessed(self, image: np.ndarray, observer: Observer | None) -> np.ndarray:
         if image.ndim != self.pipeline.raw.rank:
             raise HalfpixelError(f"the image is {TensorSpec.of(image)}, which doesn't fit {self.pipeline.raw}")
-        ours = oracle.run(self.pipeline, image, observer)
-        return processors.process(self._processor, image) if self._processor else ours
+        # A processor shows no resize of its own, so its steps are run beside it for the observer.
+        by_steps = oracle.run(self.pipeline, image, observer)
+        return processors.process(self._processor, image) if self._processor else by_steps
 
 
-def _document(preprocess: Any) -> Any:
+def _document(preprocess: object) -> object:
+    """The steps as a mapping, from JSON text or from a file."""
     if isinstance(preprocess, str) and preprocess.lstrip().startswith("{"):
         with failing_as("preprocess is not valid JSON"):
             return json.loads(preprocess)
     return read_document(Path(preprocess)) if isinstance(preprocess, str | os.PathLike) else preprocess
 
 
-def _raw_spec(shapes: Any, image: Any, hints: Mapping[str, TensorSpec], steps: Steps) -> TensorSpec:
+def _raw_spec(request: Request, image: np.ndarray | None, steps: Steps) -> TensorSpec:
+    """The raw image's shape: as declared, or as the artefact, the resize's descriptor or the example has it."""
     example = None if image is None else TensorSpec.of(image)
-    if shapes:
-        spec = parse_shape(_first(shapes))
+    if request.shapes:
+        spec = _first(request.shapes)
         return spec if spec.states_dtype else TensorSpec(example.dtype if example else DType.U8, spec.dims)
-    hint = next(iter(hints.values()), None)
-    found = hint if hint and all(dim.largest for dim in hint.dims) else steps.stated_input() or example or hint
+    of_artefact = next(iter(request.artefact_inputs.values()), None)
+    if of_artefact and all(dim.largest for dim in of_artefact.dims):
+        return of_artefact
+    found = steps.stated_input() or example or of_artefact
     if found is None:
         raise HalfpixelError("preprocessing needs the raw image's shape, such as --shape 'u8[256..1080,256..1920,3]'")
     return found
 
 
-def _placeholder(examples: Any, hints: Mapping[str, TensorSpec]) -> Any:
-    """Shapes in the form that the other inputs are given in."""
-    if isinstance(examples, Mapping):
-        return {next(iter(examples)): None}
-    return [None] if examples is not None else list(hints.values()) or [None]
+def _fed_shapes(request: Request, fed: TensorSpec) -> Shapes:
+    """The model's own shapes: what the pipeline gives, and the other inputs as the request has them."""
+    if request.shapes:
+        return _with_first(request.shapes, fed)
+    if isinstance(request.examples, Mapping):
+        return {next(iter(request.examples)): fed}
+    if request.examples is not None:
+        return (fed,)
+    return _with_first(tuple(request.artefact_inputs.values()), fed)
 
 
-def _first(given: Any) -> Any:
+def _first(given: Mapping[str, Item] | tuple[Item, ...]) -> Item:
     if not given:
         raise HalfpixelError("the example inputs hold no image")
-    return next(iter(given.values() if isinstance(given, Mapping) else given))
+    return next(iter(given.values())) if isinstance(given, Mapping) else given[0]
 
 
-def _with_first(given: Any, first: Any) -> Any:
+def _with_first(given: Mapping[str, Item] | tuple[Item, ...], first: Item) -> Mapping[str, Item] | tuple[Item, ...]:
     return {**given, next(iter(given)): first} if isinstance(given, Mapping) else (first, *given[1:])

@@ -1,40 +1,28 @@
 """A pipeline run for real: the library's own resize, and then NumPy."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from halfpixel.graph.operators import Location
 from halfpixel.mappings.schema import Descriptor, ImageDescriptor
-from halfpixel.resize.allowances import levels_off
-from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.resize import allowances
+from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 from halfpixel.sources.source import ObservedCall, Observer
 
 
 def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None) -> np.ndarray:
-    x, steps = _arranged(image, pipeline.raw_layout, pipeline.resize_layout), pipeline.steps
-    if pipeline.call is not None and pipeline.resize is not None:
-        call = _sized(pipeline.call, pipeline, x)
-        resized = oracle.run(call, x)
-        if observer and observer.resize:
-            levels = 0 if DType.of(resized.dtype).is_float else levels_off(pipeline.resize)
-            observer.resize(
-                ObservedCall(
-                    Location("preprocess"),
-                    pipeline.describe_resize(),
-                    x,
-                    resized,
-                    lambda probe: oracle.run(call, probe),
-                    levels,
-                )
-            )
-        x = resized
+    """What the pipeline feeds the model, given a raw image."""
+    steps = pipeline.steps
+    x = _resized(pipeline, _arranged(image, pipeline.raw_layout, pipeline.resize_layout), observer)
     x = _arranged(x, pipeline.resize_layout, "NHWC").astype(np.float32)
     if pipeline.letterbox:
         gaps = [size - length for size, length in zip(pipeline.letterbox, x.shape[1:3], strict=True)]
-        x = np.pad(x, [(0, 0), *((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)], constant_values=steps.pad_value)
+        margins = [(gap // 2, gap - gap // 2) for gap in gaps]
+        x = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=steps.pad_value)
     if pipeline.crop:
         height, width = pipeline.crop
         top, left = (x.shape[1] - height) // 2, (x.shape[2] - width) // 2
@@ -44,13 +32,24 @@ def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None)
     return _arranged(x, "NHWC", pipeline.output_layout)
 
 
+def _resized(pipeline: Pipeline, x: np.ndarray, observer: Observer | None) -> np.ndarray:
+    if pipeline.call is None or pipeline.resize is None:
+        return x
+    call = partial(oracle.run, _sized(pipeline.call, pipeline, x))
+    y = call(x)
+    if observer and observer.resize:
+        levels = allowances.levels_off(pipeline.resize)
+        observer.resize(ObservedCall(Location("preprocess"), pipeline.describe_resize(), x, y, call, levels))
+    return y
+
+
 def _arranged(x: np.ndarray, source: str, wanted: str) -> np.ndarray:
     order, added = rearrangement(source, wanted)
     return np.ascontiguousarray(np.expand_dims(x.transpose(order), added))
 
 
 def _sized(call: Descriptor, pipeline: Pipeline, x: np.ndarray) -> Descriptor:
-    """The size is worked out apart from the graph's rule, so that a check compares two calculations."""
+    """The call for this image. Its size is worked out apart from the graph's rule, so that a check compares two."""
     call = call.with_input(TensorSpec.of(x))
     height, width = lengths = [x.shape[pipeline.resize_layout.index(letter)] for letter in "HW"]
     if edge := pipeline.steps.shortest_edge:

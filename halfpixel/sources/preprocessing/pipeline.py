@@ -27,9 +27,12 @@ from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import Dim, DType, TensorSpec
 
 _MOST_CHANNELS = 4
+_SIZE_ARGUMENTS = ("size", "dsize", "scalefactor", "fx", "fy", "box")
 
 
 class Steps(BaseModel):
+    """A pipeline as the user writes it. Users keep these in files, so the keys are fixed for good."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     resize: dict[str, Any] | None = None
@@ -45,6 +48,7 @@ class Steps(BaseModel):
 
     @classmethod
     def parse(cls, document: Any) -> Steps:
+        """The steps in a mapping, with its keys in any spelling."""
         steps = validate(cls, named_fields(document, "preprocess"), "preprocess")
         if steps.shortest_edge and steps.letterbox:
             raise HalfpixelError("preprocess: shortest_edge and letterbox conflict: give only one")
@@ -55,6 +59,7 @@ class Steps(BaseModel):
         return steps
 
     def stated_input(self) -> TensorSpec | None:
+        """The raw image's shape, if the resize's descriptor gives it."""
         stated = named_fields(self.resize or {}, "resize").get("input")
         return None if stated is None else parse_shape(stated)
 
@@ -78,14 +83,15 @@ class Pipeline:
 
     @cached_property
     def raw_layout(self) -> str:
+        """The raw image's axes. A batch has its channels last if that axis is short, unless PyTorch resizes it."""
         if self.raw.rank < 4:
             return "HWC"[: self.raw.rank]
-        is_last = (self.raw.dims[3].size or _MOST_CHANNELS + 1) <= _MOST_CHANNELS and not self._is_torch
-        return "NHWC" if is_last else "NCHW"
+        last = self.raw.dims[3].size
+        return "NHWC" if last and last <= _MOST_CHANNELS and not self._is_torch else "NCHW"
 
     @property
     def resize_layout(self) -> str:
-        """PyTorch resizes NCHW, so an HWC image is turned for it."""
+        """The axes that the resize sees. PyTorch resizes NCHW, so an HWC image is turned for it."""
         return "NCHW" if self._is_torch else self.raw_layout
 
     @property
@@ -94,7 +100,7 @@ class Pipeline:
 
     @cached_property
     def call(self) -> Descriptor | None:
-        """Where the size keeps the aspect, this has a stand-in for it."""
+        """The resize's descriptor. Where the size keeps the aspect, it has the box as a stand-in for it."""
         if self.steps.resize is None:
             return None
         fields = named_fields(self.steps.resize, "resize")
@@ -102,9 +108,7 @@ class Pipeline:
         if self._box is not None:
             if not issubclass(kind, ImageDescriptor):
                 raise HalfpixelError("shortest_edge and letterbox work with pillow, opencv, torch and tensorflow")
-            if sized := [
-                name for name in fields if spelling(name) in ("size", "dsize", "scalefactor", "fx", "fy", "box")
-            ]:
+            if sized := [name for name in fields if spelling(name) in _SIZE_ARGUMENTS]:
                 raise HalfpixelError(
                     f"the resize's {sized[0]} conflicts with shortest_edge and letterbox; leave it out"
                 )
@@ -114,6 +118,7 @@ class Pipeline:
 
     @cached_property
     def resize(self) -> Resize | None:
+        """The resize over all the raw shapes, with the size rule that keeps the aspect."""
         if not isinstance(self.call, ImageDescriptor) or self._box is None:
             return self.call.resize() if self.call else None
         box = tuple(zip(map(self.resize_layout.index, "HW"), self._box, strict=True))
@@ -121,13 +126,13 @@ class Pipeline:
         return self.call.resize_to([KeepAspect(box, *fit)] * 2)
 
     def describe_resize(self) -> str:
+        """The resize in a few words."""
         assert self.call is not None
         if self._box is None:
             return str(self.call)
         arguments = [f"{name}={value}" for name, value in self.call.arguments().items() if "size" not in name]
-        sizing = (
-            f"shortest_edge={self.steps.shortest_edge}" if self.steps.shortest_edge else f"letterbox={list(self._box)}"
-        )
+        edge = self.steps.shortest_edge
+        sizing = f"shortest_edge={edge}" if edge else f"letterbox={list(self._box)}"
         return f"{self.call.framework}({', '.join([*arguments, sizing])})"
 
     @cached_property
@@ -144,6 +149,7 @@ class Pipeline:
 
     @cached_property
     def output(self) -> TensorSpec:
+        """What the model is fed."""
         spec = arranged(self.resized, self.resize_layout, self.output_layout)
         axes = [self.output_layout.index(letter) for letter in "HW"]
         if self.letterbox:
@@ -159,23 +165,24 @@ class Pipeline:
 
     @property
     def _is_torch(self) -> bool:
-        return (
-            self.steps.resize is not None and schema_for(named_fields(self.steps.resize, "resize")).framework == "torch"
-        )
+        if self.steps.resize is None:
+            return False
+        return schema_for(named_fields(self.steps.resize, "resize")).framework == "torch"
 
     @property
     def _box(self) -> tuple[int, ...] | None:
+        """The height and width that a resize which keeps the aspect fits the image around or inside."""
         return (self.steps.shortest_edge,) * 2 if self.steps.shortest_edge else self.letterbox
 
 
 def rearrangement(source: str, wanted: str) -> tuple[list[int], list[int]]:
     """From one layout to another with at least its axes: the order of the axes there are, and where the new ones go."""
-    return [source.index(letter) for letter in wanted if letter in source], [
-        i for i, letter in enumerate(wanted) if letter not in source
-    ]
+    order = [source.index(letter) for letter in wanted if letter in source]
+    added = [axis for axis, letter in enumerate(wanted) if letter not in source]
+    return order, added
 
 
 def arranged(spec: TensorSpec, source: str, wanted: str) -> TensorSpec:
-    return TensorSpec(
-        spec.dtype, tuple(spec.dims[source.index(letter)] if letter in source else Dim(1) for letter in wanted)
-    )
+    """The shape in another layout, whose new axes have a length of one."""
+    dims = dict(zip(source, spec.dims, strict=True))
+    return TensorSpec(spec.dtype, tuple(dims.get(letter, Dim(1)) for letter in wanted))

@@ -20,17 +20,19 @@ _TRIED_SHAPES = ((301, 450, 3), (517, 190, 3))
 _TORCH_MODES = {"NEAREST": "nearest-exact", "BILINEAR": "bilinear", "BICUBIC": "bicubic", "LANCZOS": "lanczos"}
 
 
-def is_processor(candidate: Any) -> bool:
+def is_processor(candidate: object) -> bool:
+    """Whether this is an image processor. Asking doesn't import `transformers`."""
     return any(kind.__name__ == "BaseImageProcessor" for kind in type(candidate).__mro__)
 
 
 def process(processor: Any, image: np.ndarray) -> np.ndarray:
+    """The processor's own result for an HWC image, as a batch of one."""
     with quietly("transformers"), failing_as(f"{type(processor).__name__} fails"):
         return np.asarray(processor(images=image, input_data_format="channels_last")["pixel_values"][0])[None]
 
 
 def steps_of(processor: Any) -> Steps:
-    """Read from its settings, and then held to what it really does."""
+    """The processor as steps. They are read from its settings, and then held to what it really does."""
     name = type(processor).__name__
     fields: dict[str, Any] = {"layout": "NCHW"}
     if getattr(processor, "do_center_crop", False):
@@ -48,6 +50,7 @@ def steps_of(processor: Any) -> Steps:
 
 
 def _resizing(processor: Any, library: str) -> dict[str, Any]:
+    """The steps that resize, if the processor does that through this library."""
     size = {key: value for key, value in dict(processor.size).items() if value}
     filter_name = FILTERS[int(processor.resample)]
     resize: dict[str, Any] = {"framework": "pillow", "resample": filter_name}
@@ -73,6 +76,7 @@ def _resizing(processor: Any, library: str) -> dict[str, Any]:
 
 
 def _agrees(steps: Steps, processor: Any, shape: tuple[int, ...]) -> bool:
+    """Whether the steps give what the processor gives, on noise of this shape."""
     image = noise(DType.U8, shape, np.random.default_rng(0))
     ours, theirs = oracle.run(Pipeline(steps, TensorSpec.of(image)), image), process(processor, image)
     return ours.shape == theirs.shape and bool(

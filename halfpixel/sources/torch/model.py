@@ -1,28 +1,29 @@
 """A `torch.nn.Module` as a source."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError
-from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
-from halfpixel.sources.torch.base import TorchSource, exporter, quietly
-from halfpixel.sources.torch.observing import run_observed
+from halfpixel.sources.torch import internals
+from halfpixel.sources.torch.base import TorchSource, quietly, require_exporter
+from halfpixel.sources.torch.observing import ObservingMode, stack_locator
 from halfpixel.sources.torch.program import ProgramSource
 from halfpixel.sources.torch.signature import Arguments
 from halfpixel.sources.user_code import running
 
 
-def load(source: Any, request: Request, label: str) -> Source:
+def load_torch(source: object, request: Request, label: str) -> Source:
+    """A module or an exported program."""
     if isinstance(source, torch.export.ExportedProgram):
         return ProgramSource(source, request, label)
     if isinstance(source, torch.jit.ScriptModule):
@@ -35,17 +36,42 @@ def load(source: Any, request: Request, label: str) -> Source:
 
 
 class ModuleSource(TorchSource):
-    def __init__(self, model: Any, request: Request, label: str) -> None:
-        # torch.compile and DataParallel only wrap the model.
-        while isinstance(model, torch.nn.DataParallel) or hasattr(model, "_orig_mod"):
-            model = model.module if isinstance(model, torch.nn.DataParallel) else model._orig_mod
-        self._model, self._request, self.label = model, request, label
-        self._arguments, examples = Arguments.of(model.forward, request)
-        interface = Interface.of(request, dict.fromkeys(self._arguments.slots), examples)
-        self.declaration, self.examples = interface.declaration, interface.examples
+    """A module. It is exported and run in eval mode, and is left as it was."""
 
-    def export(self, opset: int, target: Target) -> Export:
-        exporting, source = exporter(), self
+    def __init__(self, model: Any, request: Request, label: str) -> None:
+        self._model = _unwrapped(model)
+        self._arguments, examples = Arguments.of(self._model.forward, request)
+        super().__init__(label, request, Interface.of(request, dict.fromkeys(self._arguments.slots), examples))
+
+    def export(self, opset: int) -> Export:
+        require_exporter()
+        from halfpixel.sources.torch.exporting import export_program
+
+        progress.step(f"Tracing {self.label}")
+        inputs = self._traced_inputs()
+        with quietly(), _evaluating(self._model), torch.no_grad():
+            try:
+                program, outputs = self._traced(inputs)
+            except HalfpixelError:
+                # If the model doesn't even run on these inputs, that is the better message.
+                self.run(inputs)
+                raise
+            return export_program(program, self.declaration, outputs, opset, prefix="model")
+
+    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+        tensors = self._tensors(inputs, self._model)
+        shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
+        with quietly(), _evaluating(self._model), torch.no_grad(), running(f"{self.label} on {shapes}"):
+            with ExitStack() as modes:
+                if observer:
+                    sizes_vary = bool(self.declaration.variables)
+                    modes.enter_context(ObservingMode(observer, stack_locator(self._model), sizes_vary=sizes_vary))
+                result = self._arguments.call(self._model, tensors)
+            return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
+
+    def _traced(self, inputs: Tensors) -> tuple[Any, list[str]]:
+        """The model as a program from flat inputs to flat outputs, and the names of those outputs."""
+        source = self
         names: list[str] = []
 
         class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -58,47 +84,25 @@ class ModuleSource(TorchSource):
                 names[:] = outputs
                 return tuple(outputs.values())
 
-        progress.step(f"Tracing {self.label}")
-        inputs = self._traced_inputs()
-        with quietly(), _evaluating(self._model), torch.no_grad():
-            try:
-                with running(f"exporting {self.label}"):
-                    tensors = tuple(self._tensors(inputs, self._model))
-                    program = torch.export.export(
-                        Flat(), tensors, dynamic_shapes=(tuple(self._varying_axes()),), strict=False
-                    )
-            except HalfpixelError:
-                # If the model doesn't even run on these inputs, that is the better message.
-                self.run(inputs)
-                raise
-            return exporting.to_export(program, self.declaration, names, opset, "model")  # type: ignore[no-any-return]
+        with running(f"exporting {self.label}"):
+            tensors, varying = tuple(self._tensors(inputs, self._model)), tuple(self._varying_axes())
+            return torch.export.export(Flat(), tensors, dynamic_shapes=(varying,), strict=False), names
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        tensors = self._tensors(inputs, self._model)
 
-        def call() -> Any:
-            return self._arguments.call(self._model, tensors)
-
-        shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
-        with (
-            quietly(),
-            _evaluating(self._model),
-            torch.no_grad(),
-            running(f"{self.label} on {shapes}"),
-        ):
-            result = (
-                run_observed(self._model, observer, call, sizes_vary=bool(self.declaration.variables))
-                if observer
-                else call()
-            )
-            return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
+def _unwrapped(model: Any) -> Any:
+    """The model inside `DataParallel` and `torch.compile`, which only wrap it."""
+    if isinstance(model, torch.nn.DataParallel):
+        return _unwrapped(model.module)
+    inner = internals.compiled_module(model)
+    return model if inner is None else _unwrapped(inner)
 
 
 @contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
     """Eval mode. Each module's own flag is put back afterwards, and so is any buffer that the model wrote to."""
     flags = [(module, module.training) for module in model.modules()]
-    buffers = [(buffer, buffer._version, buffer.clone()) for buffer in model.buffers() if not buffer.is_inference()]
+    writable = [buffer for buffer in model.buffers() if not buffer.is_inference()]
+    buffers = [(buffer, internals.write_count(buffer), buffer.clone()) for buffer in writable]
     for module, _ in flags:
         module.training = False
     try:
@@ -106,6 +110,6 @@ def _evaluating(model: Any) -> Iterator[None]:
     finally:
         for module, training in flags:
             module.training = training
-        for buffer, version, content in buffers:
-            if buffer._version != version:
+        for buffer, writes, content in buffers:
+            if internals.write_count(buffer) != writes:
                 buffer.detach().copy_(content)

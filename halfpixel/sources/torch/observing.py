@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -10,60 +11,68 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from halfpixel.graph.operators import Location
+from halfpixel.resize import allowances
 from halfpixel.sources.interface import as_array
 from halfpixel.sources.source import ObservedCall, Observer
 from halfpixel.sources.torch import tensors
 from halfpixel.sources.torch.operators import MODES, describe
-from halfpixel.sources.user_code import line_in, users_line
+from halfpixel.sources.user_code import users_line
 
 _INTERPOLATE = inspect.signature(torch.nn.functional.interpolate)
 
 
-class Observing(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, model: Any, observer: Observer, levels: int) -> None:
-        super().__init__()
-        self._paths = {id(module): path for path, module in model.named_modules()}
-        self._observer, self._levels = observer, levels
+class ObservingMode(TorchFunctionMode):  # type: ignore[misc]
+    """While it is active, tells an observer what PyTorch's functions compute.
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    Args:
+        observer: Who is told.
+        locate: Says where in the model the running call is.
+        sizes_vary: Whether the model is declared for a range of sizes.
+    """
+
+    def __init__(self, observer: Observer, locate: Callable[[], Location], *, sizes_vary: bool) -> None:
+        super().__init__()
+        self._observer = observer
+        self._locate = locate
+        self._sizes_vary = sizes_vary
+
+    def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         result = function(*args, **kwargs)
+        # An ATen operator's name ends in its overload.
         name = getattr(function, "__name__", "").partition(".")[0]
         if self._observer.resize and (name == "interpolate" or name in MODES):
             x = args[0] if args else kwargs.pop("input")
-            call = _describe(name, args, kwargs)
             rerun = _rerun(lambda probe: function(probe, *args[1:], **kwargs), x)
-            self._observer.resize(
-                ObservedCall(
-                    self._place(), call, as_array(x), as_array(result), rerun, self._levels * (x.dtype == torch.uint8)
-                )
-            )
+            # Over a range of sizes, a graph may have to work out uint8 weights in float32.
+            levels = allowances.ONE_LEVEL if self._sizes_vary and x.dtype == torch.uint8 else 0
+            call = _describe(name, args[1:], kwargs)
+            self._observer.resize(ObservedCall(self._locate(), call, as_array(x), as_array(result), rerun, levels))
         if self._observer.tensor and isinstance(result, torch.Tensor) and result.is_floating_point():
-            self._observer.tensor(self._place(), as_array(result))
+            self._observer.tensor(self._locate(), as_array(result))
         return result
 
-    def _place(self) -> Location:
-        frames, path = [], None
-        frame = sys._getframe()
-        while frame.f_back is not None and frame.f_code is not run_observed.__code__:
-            frames.append((frame.f_code.co_filename, frame.f_lineno))
-            owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
-            if isinstance(owner, torch.fx.Interpreter) and (node := frame.f_locals.get("n")) is not None:
-                paths = [found for found, _ in node.meta.get("nn_module_stack", {}).values()]
-                return Location(paths[-1] if paths else "", line_in(node.meta.get("stack_trace") or ""))
-            path = self._paths.get(id(owner)) if path is None else path
+
+def stack_locator(model: Any) -> Callable[[], Location]:
+    """A function that finds the innermost of the model's modules and lines on the stack, below our caller."""
+    paths = {id(module): path for path, module in model.named_modules()}
+    caller = sys._getframe(1)
+
+    def locate() -> Location:
+        lines, path = [], None
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame is not caller:
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+            if path is None and frame.f_code.co_varnames[:1] == ("self",):
+                path = paths.get(id(frame.f_locals.get("self")))
             frame = frame.f_back
-        return Location(path or "", users_line(reversed(frames)))
+        return Location(path or "", users_line(reversed(lines)))
 
-
-def run_observed(model: Any, observer: Observer, run: Callable[[], Any], *, sizes_vary: bool) -> Any:
-    # Over a wide range of sizes, a graph may have to work out uint8 weights in float32.
-    with Observing(model, observer, levels=int(sizes_vary)):
-        return run()
+    return locate
 
 
 def _rerun(function: Callable[[Any], Any], like: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """The memory layout and the device choose the kernel, so a probe takes both over."""
+    """The call on NumPy arrays. The memory layout and the device choose the kernel, so a probe takes both over."""
     channels_last, device = tensors.is_channels_last(like), like.device
 
     def rerun(x: np.ndarray) -> np.ndarray:
@@ -73,10 +82,10 @@ def _rerun(function: Callable[[Any], Any], like: Any) -> Callable[[np.ndarray], 
     return rerun
 
 
-def _describe(name: str, args: Any, kwargs: dict[str, Any]) -> str:
+def _describe(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """The call in a few words, from the arguments after its tensor."""
     if name != "interpolate":
         return describe(MODES[name], any(argument is True for argument in args), name.endswith("_aa"), None)
-    given = _INTERPOLATE.bind(None, *args[1:], **kwargs).arguments
-    return describe(
-        given.get("mode", "nearest"), given.get("align_corners"), given.get("antialias"), given.get("scale_factor")
-    )
+    given = _INTERPOLATE.bind(None, *args, **kwargs).arguments
+    corners, antialias = bool(given.get("align_corners")), bool(given.get("antialias"))
+    return describe(given.get("mode", "nearest"), corners, antialias, given.get("scale_factor"))

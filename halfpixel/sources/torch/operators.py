@@ -1,8 +1,7 @@
 """PyTorch's resize operators."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 # ATen's resize operators, and the mode of each.
 MODES = {
@@ -18,8 +17,13 @@ MODES = {
 }
 
 
-def describe(mode: str, align_corners: Any, antialias: Any, scale: Any) -> str:
-    options = [mode] + ["align_corners"] * bool(align_corners) + ["antialias"] * bool(antialias)
+def describe(mode: str, align_corners: bool, antialias: bool, scale: ArrayLike | None) -> str:
+    """A call in a few words, such as "bilinear, antialias, scale_factor=0.6"."""
+    options = [mode]
+    if align_corners:
+        options.append("align_corners")
+    if antialias:
+        options.append("antialias")
     if scale is not None:
         options.append("scale_factor=" + "x".join(f"{factor:g}" for factor in dict.fromkeys(np.ravel(scale))))
     return ", ".join(options)

@@ -1,105 +1,91 @@
 """An `ExportedProgram`, or its `.pt2` file, as a source."""
 
 import zipfile
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+from torch.export.graph_signature import InputKind
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.runtimes.targets import Target
+from halfpixel.graph.operators import Location
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, as_array, named_examples
+from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
-from halfpixel.sources.torch.base import TorchSource, exporter, quietly
-from halfpixel.sources.torch.observing import run_observed
+from halfpixel.sources.torch import fx, internals
+from halfpixel.sources.torch.base import TorchSource, quietly, require_exporter
+from halfpixel.sources.torch.observing import ObservingMode
 from halfpixel.sources.user_code import running
 
 
-def load(path: Path, request: Request) -> Source:
+def load_program(path: Path, request: Request) -> Source:
+    """A file from `torch.export.save`."""
     progress.step(f"Loading {path}")
     if not zipfile.is_zipfile(path):
         raise HalfpixelError(f"{path} is cut short or not a .pt2 archive; save it again with torch.export.save")
-    with (
-        quietly(),
-        failing_as(f"{path} is not a program from torch.export.save"),
-        path.open("rb") as file,
-    ):
+    with quietly(), failing_as(f"{path} is not a program from torch.export.save"), path.open("rb") as file:
         program = torch.export.load(file)
     return ProgramSource(program, request, str(path))
 
 
 class ProgramSource(TorchSource):
-    def __init__(self, program: Any, request: Request, label: str) -> None:
-        self._program, self._request, self.label = program, request, label
-        self._require_eval_mode()
-        placeholders = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
-        arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
-        self._leaves = [getattr(argument, "value", placeholders.get(argument.name)) for argument in arguments]
-        fakes = {
-            a.name: leaf for a, leaf in zip(arguments, self._leaves, strict=True) if isinstance(leaf, torch.Tensor)
-        }
-        own = {
-            name: TensorSpec(DType.named(str(x.dtype)), tuple(self._dim(n, axis) for axis, n in enumerate(x.shape)))
-            for name, x in fakes.items()
-        }
-        examples = request.examples
-        if examples is None and request.shapes is None and program.example_inputs is not None:
-            examples = program.example_inputs
-        if isinstance(examples, tuple | list):
-            examples = [leaf for leaf in pytree.tree_leaves(examples) if hasattr(leaf, "shape")]
-        interface = Interface.of(request, own, named_examples(Request(examples, None, request.input_names), list(own)))
-        self.declaration, self.examples = interface.declaration, interface.examples
+    """A program. Its own ranges are the declaration, unless the user gives one."""
 
-    def export(self, opset: int, target: Target) -> Export:
-        returned = next(node for node in self._program.graph.nodes if node.op == "output").args[0]
-        pairs = zip(self._program.graph_signature.output_specs, returned, strict=True)
-        leaves = [
-            torch.zeros(0) if type(spec.arg).__name__ == "TensorArgument" else None
-            for spec, _ in pairs
-            if spec.kind.name == "USER_OUTPUT"
-        ]
-        names = list(self._outputs(pytree.tree_unflatten(leaves, self._program.call_spec.out_spec)))
+    def __init__(self, program: Any, request: Request, label: str) -> None:
+        _require_eval_mode(program, label)
+        self._program = program
+        leaves = _user_leaves(program)
+        self._leaves = list(leaves.values())
+        own = {name: self._spec(leaf) for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+        examples = request.examples if request.states_inputs else program.example_inputs
+        if isinstance(examples, tuple):
+            examples = tuple(leaf for leaf in internals.leaves(examples) if hasattr(leaf, "shape"))
+        super().__init__(label, request, Interface.of_flat(replace(request, examples=examples), own))
+
+    def export(self, opset: int) -> Export:
+        require_exporter()
+        from halfpixel.sources.torch.exporting import export_program
+
+        # Stand-ins in the structure of the result, for the outputs' names.
+        leaves = [torch.zeros(0) if is_tensor else None for is_tensor in fx.returns_tensors(self._program)]
+        outputs = list(self._outputs(internals.unflatten(leaves, self._program.call_spec.out_spec)))
         with quietly():
-            return exporter().to_export(self._exportable(), self.declaration, names, opset, "")  # type: ignore[no-any-return]
+            return export_program(self._exportable(), self.declaration, outputs, opset, prefix="")
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         with quietly(), torch.no_grad(), running(self.label):
-            module = self._module
-            leaves = self._with_constants(self._tensors(inputs, module))
-
-            def call() -> Any:
-                # The interpreter knows which node runs, and so where each came from.
-                flat = torch.fx.Interpreter(module).run(*leaves, enable_io_processing=False)
-                return pytree.tree_unflatten(flat, self._program.call_spec.out_spec)
-
-            result = (
-                run_observed(module, observer, call, sizes_vary=bool(self.declaration.variables))
-                if observer
-                else call()
-            )
+            interpreter = _Interpreter(self._module)
+            leaves = self._with_constants(self._tensors(inputs, self._module))
+            with ExitStack() as modes:
+                if observer:
+                    sizes_vary = bool(self.declaration.variables)
+                    modes.enter_context(ObservingMode(observer, interpreter.locate, sizes_vary=sizes_vary))
+                flat = interpreter.run(*leaves, enable_io_processing=False)
+            result = internals.unflatten(flat, self._program.call_spec.out_spec)
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 
     def _exportable(self) -> Any:
-        """A loaded program with a size such as 14*H can't be decomposed any more, so it is traced again."""
-        sizes = [size for leaf in self._leaves if isinstance(leaf, torch.Tensor) for size in leaf.shape]
-        if all(size.node.expr.is_Atom for size in sizes if isinstance(size, torch.SymInt)):
+        """The program, traced again if it has a size such as 14*H: once loaded, that can't be decomposed any more."""
+        sizes = [size for x in fx.fake_inputs(self._program) for size in x.shape if isinstance(size, torch.SymInt)]
+        if all(internals.expression_of(size).is_Atom for size in sizes):
             return self._program
         tensors = self._tensors(self._traced_inputs(), self._module)
         dynamic = torch.export.ShapesCollection()
         for tensor, axes in zip(tensors, self._varying_axes(), strict=True):
             dynamic[tensor] = axes
-        args, kwargs = pytree.tree_unflatten(self._with_constants(tensors), self._program.call_spec.in_spec)
+        args, kwargs = internals.unflatten(self._with_constants(tensors), self._program.call_spec.in_spec)
         with running(f"exporting {self.label}"):
             return torch.export.export(self._module, args, kwargs, dynamic_shapes=dynamic)
 
     def _with_constants(self, tensors: list[Any]) -> list[Any]:
+        """All of the program's arguments: these tensors, and what else it was exported with."""
         remaining = iter(tensors)
         return [next(remaining) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
 
@@ -107,28 +93,49 @@ class ProgramSource(TorchSource):
     def _module(self) -> Any:
         return self._program.module(check_guards=False)
 
+    def _spec(self, fake: Any) -> TensorSpec:
+        return TensorSpec(DType.named(str(fake.dtype)), tuple(self._dim(n, axis) for axis, n in enumerate(fake.shape)))
+
     def _dim(self, size: Any, axis: int) -> Dim:
-        if not isinstance(size, torch.SymInt) or size.node.expr.is_number:
+        """A length with the range that the program states for it."""
+        if not isinstance(size, torch.SymInt) or internals.expression_of(size).is_number:
             return Dim(int(size))
-        factor, symbol = size.node.expr.as_coeff_Mul()
+        expression = internals.expression_of(size)
+        factor, symbol = expression.as_coeff_Mul()
         if not symbol.is_Symbol:
-            factor, symbol = 1, size.node.expr
+            factor, symbol = 1, expression
         bounds = self._program.range_constraints[symbol]
         # The exporter starts every range at 2, and a batch of one works all the same.
         low = 1 if axis == 0 and bounds.lower <= 2 else max(1, int(bounds.lower))
-        return Dim(
-            int(factor),
-            Variable(
-                str(symbol) if symbol.is_Symbol else "", low, int(bounds.upper) if bounds.upper.is_Integer else None
-            ),
-        )
+        high = int(bounds.upper) if bounds.upper.is_Integer else None
+        return Dim(int(factor), Variable(str(symbol) if symbol.is_Symbol else "", low, high))
 
-    def _require_eval_mode(self) -> None:
-        for node in self._program.graph.nodes:
-            formals = getattr(getattr(node.target, "_schema", None), "arguments", [])
-            given = {formal.name: value for formal, value in zip(formals, node.args, strict=False)} | node.kwargs
-            drops, learns = given.get("train") and given.get("p"), given.get("training") and given.get("running_mean")
-            if drops or learns:
-                raise HalfpixelError(
-                    f"{self.label} was exported in training mode ({node.target}); call model.eval() and export it again"
-                )
+
+class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
+    """Runs a program node by node, and so knows where in the original model the running call was."""
+
+    def run_node(self, node: Any) -> Any:
+        self._running = node
+        return super().run_node(node)
+
+    def locate(self) -> Location:
+        return fx.location_of(self._running)
+
+
+def _user_leaves(program: Any) -> dict[str, Any]:
+    """Each argument by name: a fake tensor, or the constant that the program was exported with."""
+    fakes = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    return {argument.name: getattr(argument, "value", fakes.get(argument.name)) for argument in arguments}
+
+
+def _require_eval_mode(program: Any, label: str) -> None:
+    """A program keeps the mode that it was exported in."""
+    for node in program.graph.nodes:
+        given = internals.arguments_of(node)
+        drops_out = given.get("train") and given.get("p")
+        updates_statistics = given.get("training") and given.get("running_mean")
+        if drops_out or updates_statistics:
+            raise HalfpixelError(
+                f"{label} was exported in training mode ({node.target}); call model.eval() and export it again"
+            )

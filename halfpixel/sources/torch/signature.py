@@ -1,4 +1,4 @@
-"""A PyTorch model's inputs and outputs as flat lists of named tensors."""
+"""A PyTorch model's inputs as a flat list of named tensors."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.notation import is_by_name, parse_shapes
+from halfpixel.sources.examples import Examples
 from halfpixel.sources.interface import as_array, renamed
 from halfpixel.sources.request import Request
+from halfpixel.sources.torch import internals
 
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -31,22 +31,22 @@ class Arguments:
 
     @classmethod
     def of(cls, forward: Any, request: Request) -> tuple[Arguments, Tensors | None]:
+        """The call that the request stands for, and its examples by name if it has any."""
         parameters = inspect.signature(forward).parameters
         positional = [name for name, parameter in parameters.items() if parameter.kind in _BY_POSITION]
         given = request.examples if request.examples is not None else _placeholders(parameters, request)
-        if isinstance(given, Mapping):
-            args, kwargs = (), _under_own_names(given, parameters, positional, request)
-        else:
-            args, kwargs = tuple(given) if isinstance(given, tuple | list) else (given,), {}
+        args = () if isinstance(given, Mapping) else given
+        kwargs = _under_own_names(given, parameters, positional, request) if isinstance(given, Mapping) else {}
         try:
             inspect.signature(forward).bind(*args, **kwargs)
         except TypeError as error:
             raise HalfpixelError(f"the inputs don't fit forward({', '.join(parameters)}): {error}") from error
 
-        pairs, structure = pytree.tree_flatten_with_path((args, kwargs))
+        pairs, structure = internals.flatten_with_path((args, kwargs))
         slots = {}
         for position, (keys, leaf) in enumerate(pairs):
             if isinstance(leaf, torch.Tensor | np.ndarray):
+                # The path starts with the choice between args and kwargs.
                 _, first, *rest = map(_key, keys)
                 if isinstance(first, int):
                     first = positional[first] if first < len(positional) else f"input_{first}"
@@ -58,33 +58,36 @@ class Arguments:
         return cls(leaves, structure, slots), None if request.examples is None else examples
 
     def call(self, model: Any, tensors: Sequence[Any]) -> Any:
+        """Call the model with these tensors in the slots."""
         leaves = list(self.leaves)
         for position, tensor in zip(self.slots.values(), tensors, strict=True):
             leaves[position] = tensor
-        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
+        args, kwargs = internals.unflatten(leaves, self.structure)
         return model(*args, **kwargs)
 
 
-def _key(entry: Any) -> Any:
+def _key(entry: Any) -> object:
+    """The index, key or attribute name in one step of a path."""
     return getattr(entry, dataclasses.fields(entry)[0].name)
 
 
-def _placeholders(parameters: Mapping[str, inspect.Parameter], request: Request) -> Any:
-    """Without examples, the declared shapes say which arguments there are."""
-    shapes = request.shapes
-    if shapes is None and request.hints:
-        shapes = request.hints if set(request.hints) <= set(parameters) else list(request.hints.values())
+def _placeholders(parameters: Mapping[str, inspect.Parameter], request: Request) -> Examples:
+    """Empty arrays in place of examples: one for each declared shape, or else for each input of the artefact."""
+    shapes, of_artefact = request.shapes, request.artefact_inputs
+    if shapes is None and of_artefact:
+        shapes = of_artefact if set(of_artefact) <= set(parameters) else tuple(of_artefact.values())
     if shapes is None:
         raise HalfpixelError("a PyTorch model needs example_inputs or shapes, such as --shape 'f32[1,3,224,224]'")
-    if is_by_name(shapes):
+    if isinstance(shapes, Mapping):
         return {name: np.zeros(0) for name in shapes}
-    return tuple(np.zeros(0) for _ in parse_shapes(shapes))
+    return tuple(np.zeros(0) for _ in shapes)
 
 
 def _under_own_names(
     given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter], positional: list[str], request: Request
 ) -> dict[str, Any]:
-    new_names = renamed(positional, list(request.input_names or [])[: len(positional)], "input")
+    """Keyword arguments under `forward`'s own names, and in its order."""
+    new_names = renamed(positional, request.input_names[: len(positional)], "input")
     own_names = dict(zip(new_names, positional, strict=True))
     kwargs = {key if key in parameters else own_names.get(key, key): value for key, value in given.items()}
     named = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]

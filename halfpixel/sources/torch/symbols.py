@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -16,9 +15,9 @@ import torch
 
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import UNKNOWN, Dim, Variable
-from halfpixel.sources.export import ShapeGuard
-from halfpixel.sources.user_code import line_in, users_line
+from halfpixel.sources.torch import internals
 
+# Each variable's values, along an axis of its own.
 Mesh = dict[str, np.ndarray]
 # The most combinations of sizes on which an expression is evaluated, and how far a range without a bound is followed.
 _MOST_POINTS, _UNBOUNDED = 1 << 20, 1 << 12
@@ -32,6 +31,7 @@ def _whole(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: function(x).astype(np.int64)
 
 
+# SymPy's and PyTorch's symbolic functions, by the names of their classes.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": _chain(np.add), "Mul": _chain(np.multiply), "Max": _chain(np.maximum), "Min": _chain(np.minimum),
     "And": _chain(np.logical_and), "Or": _chain(np.logical_or), "Not": np.logical_not, "Abs": np.abs,
@@ -47,24 +47,25 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Symbols:
-    """`inputs` are the program's fake tensors, in the order of the declaration."""
+    """Ties a program's symbols to the declaration's variables. `inputs` are its fake tensors, in the same order."""
 
     def __init__(self, inputs: Sequence[Any], declaration: Declaration) -> None:
         self.declaration = declaration
         self._sizes: dict[Any, tuple[Dim, Any]] = {}  # A symbol's dimension, and the dimension in terms of the symbol.
         self._labels: dict[Any, Any] = {}
-        self.environment: Any = None
+        self._some_size: Any = None
         for tensor, (name, spec) in zip(inputs, declaration.specs.items(), strict=True):
             for axis, (size, dim) in enumerate(zip(tensor.shape, spec.dims, strict=True)):
                 if isinstance(size, torch.SymInt):
-                    self.environment = size.node.shape_env
-                    # The expression from before the exporter replaced symbols that it found equal or constant.
-                    for symbol in size.node._expr.free_symbols:
-                        self._sizes.setdefault(symbol, (dim, size.node._expr))
+                    self._some_size = size
+                    expression = internals.original_expression_of(size)
+                    for symbol in expression.free_symbols:
+                        self._sizes.setdefault(symbol, (dim, expression))
                         self._labels.setdefault(symbol, sympy.Symbol(f"{name}.shape[{axis}]"))
 
     def dim(self, size: Any) -> Dim:
-        expression = expression_of(size)
+        """The lengths that a size takes over the declared ranges."""
+        expression = _expression(size)
         if expression.is_number:
             return Dim(int(expression))
         mesh = self.mesh(expression)
@@ -77,7 +78,7 @@ class Symbols:
 
     def ratio(self, output: Any, input: Any) -> Fraction | None:
         """`output / input`, if that is the same at every declared size."""
-        o, n = expression_of(output), expression_of(input)
+        o, n = _expression(output), _expression(input)
         mesh = self.mesh(o, n)
         outputs, inputs = self.evaluate(o, mesh), self.evaluate(n, mesh)
         if outputs is None or inputs is None or not self.is_complete(mesh) or inputs.min() < 1:
@@ -98,24 +99,26 @@ class Symbols:
         return dict(zip(variables, np.ix_(*ranges), strict=True))
 
     def is_bounded(self, mesh: Mesh) -> bool:
+        """Whether each of the mesh's variables has an upper bound."""
         return all(self.declaration.variables[name].high for name in mesh)
 
     def is_complete(self, mesh: Mesh) -> bool:
+        """Whether no value was left out to keep the mesh small."""
         return all(values.size == values.max() - values.min() + 1 for values in mesh.values())
 
     def evaluate(self, expression: Any, mesh: Mesh, floats: Any = np.float64) -> np.ndarray | None:
-        """None where the expression hangs on data, or has a function that we don't know."""
+        """The expression at every point of the mesh, with its floats in this type.
+
+        None where it hangs on data, or has a function that we don't know.
+        """
 
         def value(part: Any) -> Any:
             if part.is_Symbol:
-                dim, size = self._sizes[part]
-                offset = int(size.subs(part, 0))
-                length = dim.at(mesh[dim.variable.name]) if dim.variable else np.int64(dim.factor)
-                return (length - offset) // (int(size.subs(part, 1)) - offset)
+                return self._value_of(part, mesh)
             if not part.args:
-                return (
-                    bool(part) if part.is_Boolean else np.int64(int(part)) if part.is_Integer else floats(float(part))
-                )
+                if part.is_Boolean:
+                    return bool(part)
+                return np.int64(int(part)) if part.is_Integer else floats(float(part))
             result = np.asarray(_FUNCTIONS[type(part).__name__](*map(value, part.args)))
             return result.astype(floats) if result.dtype.kind == "f" else result
 
@@ -125,34 +128,23 @@ class Symbols:
         except KeyError:
             return None
 
-    def doubts(self) -> Iterator[tuple[ShapeGuard, bool]]:
-        """Each assumption of the export that a declared size breaks, and whether it holds at one size only."""
-        for condition, line in self._assumptions():
-            mesh = self.mesh(condition)
-            holds = self.evaluate(condition, mesh)
-            if not mesh or (holds is not None and holds.all()):
-                continue
-            text = str(condition.xreplace(self._labels))
-            if isinstance(condition, sympy.Eq):
-                text = " == ".join(str(side.xreplace(self._labels)) for side in condition.args)
-            broken = np.argwhere(np.ones([axis.size for axis in mesh.values()]) if holds is None else ~holds)
-            pins = holds is not None and len(mesh) == 1 and isinstance(condition, sympy.Eq) and holds.sum() == 1
-            for point in (broken[0], broken[len(broken) // 2]):
-                values = {name: int(along.flat[i]) for (name, along), i in zip(mesh.items(), point, strict=True)}
-                yield ShapeGuard(text, line or "the model", self.declaration.preferred() | values), pins
+    def assumptions(self) -> list[tuple[Any, str]]:
+        """Each condition that the trace assumed, with the model's line that asked."""
+        return [] if self._some_size is None else internals.assumptions_beside(self._some_size)
 
-    def _assumptions(self) -> Iterator[tuple[Any, str]]:
-        if self.environment is None:
-            return
-        for guard in self.environment.guards:
-            location = guard.sloc.framework_loc
-            frames = [(location.filename, location.lineno)] if isinstance(location, traceback.FrameSummary) else []
-            yield guard.expr, users_line(frames) or line_in(str(guard.sloc.maybe_user_loc or ""))
-        for assertions in self.environment.deferred_runtime_asserts.values():
-            for assertion in assertions:
-                frames = [(frame.filename, frame.lineno) for frame in assertion.stack.summary()]
-                yield assertion.expr, users_line(frames)
+    def describe(self, condition: Any) -> str:
+        """A condition in terms of the inputs' shapes."""
+        if isinstance(condition, sympy.Eq):
+            return " == ".join(str(side.xreplace(self._labels)) for side in condition.args)
+        return str(condition.xreplace(self._labels))
+
+    def _value_of(self, symbol: Any, mesh: Mesh) -> Any:
+        """The symbol's values over the mesh. An input's length may be a multiple of its symbol, plus a constant."""
+        dim, size = self._sizes[symbol]
+        offset = int(size.subs(symbol, 0))
+        length = dim.at(mesh[dim.variable.name]) if dim.variable else np.int64(dim.factor)
+        return (length - offset) // (int(size.subs(symbol, 1)) - offset)
 
 
-def expression_of(size: Any) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+def _expression(size: Any) -> Any:
+    return internals.expression_of(size) if isinstance(size, torch.SymInt) else sympy.Integer(size)

@@ -17,6 +17,7 @@ def to_tensor(array: np.ndarray) -> Any:
 
 
 def is_channels_last(tensor: Any) -> bool:
+    """Whether the channels lie last in memory. A tensor that fits both layouts counts as contiguous."""
     return tensor.ndim in (4, 5) and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=_format(tensor))
 
 
@@ -25,6 +26,7 @@ def in_channels_last(tensor: Any) -> Any:
 
 
 def interpolate(x: np.ndarray, *, channels_last: bool, **arguments: Any) -> np.ndarray:
+    """`torch.nn.functional.interpolate` on an array, in one of the two memory layouts."""
     tensor = to_tensor(x)
     return as_array(torch.nn.functional.interpolate(in_channels_last(tensor) if channels_last else tensor, **arguments))
 

@@ -1,0 +1,81 @@
+"""The order of the passes."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
+
+from halfpixel import progress
+from halfpixel.convert.decisions import Decision
+from halfpixel.convert.lowering import Context, lowering_of
+from halfpixel.convert.options import ConversionOptions
+from halfpixel.convert.passes.base import Log, run_passes
+from halfpixel.convert.passes.declare_shapes import DeclareShapesPass
+from halfpixel.convert.passes.half_precision import BFLOAT16_OPSET, HalfPrecisionPass
+from halfpixel.convert.passes.lower_markers import LowerMarkersPass
+from halfpixel.convert.passes.mark_resizes import MarkResizesPass
+from halfpixel.convert.passes.prepend_pipeline import PrependPipelinePass
+from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
+from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
+from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
+from halfpixel.convert.results import OnnxResult
+from halfpixel.graph import markers
+from halfpixel.runtimes.targets import Target
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.export import Export, Origin
+from halfpixel.sources.preprocessing.model import PreprocessedSource
+from halfpixel.sources.source import Source
+
+Passes = Iterator[ir.passes.PassBase]
+
+
+def convert(source: Source, options: ConversionOptions) -> OnnxResult:
+    """Export the source, and write each of its resizes in an exact form."""
+    opset = max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
+    export = source.export(opset)
+    log = Log(notes=list(export.notes))
+    model = run_passes(export.model, _guarding(source, export))
+    progress.step("Planning the resizes")
+    model = run_passes(model, _marking(source, export, options.target, log))
+    model = run_passes(model, _writing(source, export, options, log))
+    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
+
+
+def decide(source: Source, options: ConversionOptions) -> list[Decision]:
+    """What `convert` would make of each resize. No node is written."""
+    export = source.export_resizes(options.opset)
+    model = run_passes(export.model, _marking(source, export, options.target, Log()))
+    context = Context(options.target, model.opset_imports[""], folds_constants=export.origin is Origin.EXPORTER)
+    return [lowering_of(operator, node, context).decision() for node, operator in markers.marked(model).items()]
+
+
+def _guarding(source: Source, export: Export) -> Passes:
+    """Refuse an export that doesn't hold at every declared size."""
+    if export.guards:
+        yield CheckShapeGuardsPass(export.guards, source.model if isinstance(source, PreprocessedSource) else source)
+
+
+def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes:
+    """Make the graph whole, with a marker on each resize."""
+    if export.origin is Origin.FILE:
+        yield MarkResizesPass(target)
+        yield RaiseOpsetPass(log)
+    if isinstance(source, PreprocessedSource):
+        yield PrependPipelinePass(source.pipeline)
+
+
+def _writing(source: Source, export: Export, options: ConversionOptions, log: Log) -> Passes:
+    """Make a marked graph plain ONNX for the target. Somebody else's file is left alone, as far as it can be."""
+    is_ours = export.origin is Origin.EXPORTER
+    if is_ours and not options.target.has_uint8_between_layers:
+        yield WidenUint8Pass()
+    if options.precision is not DType.F32:
+        yield InlinePass()
+        yield ShapeInferencePass(strict_mode=False)
+        yield HalfPrecisionPass(options.precision, options.keep_fp32)
+        yield NameFixPass()
+    yield LowerMarkersPass(options.target, log, folds_constants=is_ours)
+    if is_ours:
+        yield RemoveUnusedNodesPass()
+    if is_ours or isinstance(source, PreprocessedSource):
+        yield DeclareShapesPass(source.declaration, renames_lengths=is_ours)

@@ -1,0 +1,110 @@
+"""Set a check up: open both sides, load the artefact wherever it runs here, and gather the report."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from halfpixel.errors import UnavailableError
+from halfpixel.parity import backends
+from halfpixel.parity.artefacts import Artefact, OnnxFile
+from halfpixel.parity.audit import audit
+from halfpixel.parity.backends import Loaded
+from halfpixel.parity.checking import Check, Inspector
+from halfpixel.parity.options import CheckOptions
+from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.parity.report import Report
+from halfpixel.parity.report.results import Backend, Role, Status
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.targets import TENSORRT
+from halfpixel.runtimes.tensorrt import products
+from halfpixel.runtimes.tensorrt.engines import EngineRunner
+from halfpixel.runtimes.tensorrt.options import BuildOptions
+from halfpixel.shapes.declaration import Declaration
+
+
+def run_check(source: NamedSource, converted: object, options: CheckOptions, *, needs_engine: bool = True) -> Report:
+    """Check `converted` against its source.
+
+    Without `needs_engine`, an engine that can't run here gets the verdict of the ONNX model that it was built from.
+    """
+    if options.require_gpu and gpu() is None:
+        raise UnavailableError("a GPU is required, and the CUDA driver offers none; see: halfpixel doctor")
+    with ExitStack() as cleanup:
+        artefact = Artefact.open(converted, cleanup)
+        artefact = replace(artefact, plugins=[*artefact.plugins, *options.plugins])
+        engine = backends.as_given_engine(artefact, options.builder) if artefact.engine else None
+        inputs = artefact.specs
+        if engine and artefact.onnx is None:
+            if not isinstance(engine.runner, EngineRunner):
+                unrun = engine.results
+                return Report(source=source.label, artefact=artefact.label, backends=[unrun], cause=unrun.reason)
+            inputs = engine.runner.specs()
+        reference = source.open(inputs, only_given=options.only_given_inputs, seed=options.seed)
+
+        loaded = [engine] if engine else []
+        audits: list[Backend] = []
+        inspector, deployed = None, engine
+        if artefact.onnx:
+            build, audits = _audit(artefact, artefact.onnx, options)
+            cpu = backends.on_cpu(artefact.onnx, Role.OTHER_RUNTIME if engine else Role.ARTEFACT)
+            declaration = _for_artefact(reference.declaration, artefact)
+            cuda = backends.on_cuda(artefact.onnx, declaration)
+            built = backends.as_new_engine(artefact.onnx, declaration, build) if build and not engine else None
+            loaded += filter(None, [cpu, cuda, built])
+            inspector, deployed = Inspector(artefact.onnx, cpu), engine or built or cuda
+
+        check = Check(reference, loaded, inspector, options.rules, options.precision or artefact.precision)
+        check.run()
+        report = Report(
+            source=reference.label,
+            artefact=artefact.label,
+            oracle="framework" if reference.is_real else "formula",
+            backends=[backend.results for backend in loaded] + audits,
+            notes=reference.notes,
+        )
+        check.conclude(report, source.converting_command(reference))
+
+    if options.require_gpu and report.status is not Status.FAILED and deployed:
+        _require_run(deployed.results)
+    if engine and inspector and not needs_engine:
+        return _resting_on(inspector.cpu, report)
+    return report
+
+
+def _audit(artefact: Artefact, file: OnnxFile, options: CheckOptions) -> tuple[BuildOptions | None, list[Backend]]:
+    """The parser's findings, and how to build an engine with the same product. Neither if it isn't for TensorRT."""
+    if not (options.target or artefact.target or TENSORRT).builds_engines:
+        return None, []
+    is_strict = options.target is not None
+    try:
+        build = BuildOptions(artefact.product or products.choose(options.builder), plugins=artefact.plugins)
+        return build, [audit(file, build, is_strict=is_strict)]
+    except UnavailableError as error:
+        if options.builder or is_strict:
+            raise
+        return None, [Backend(name="TensorRT parser", role=Role.AUDIT, reason=str(error))]
+
+
+def _for_artefact(declaration: Declaration, artefact: Artefact) -> Declaration:
+    """The source's declaration under the artefact's names, bounded by the sizes that the check tries."""
+    largest = declaration.largest()
+    bounded = {name: replace(variable, high=largest[name]) for name, variable in declaration.variables.items()}
+    specs = declaration.with_variables(bounded).specs
+    if set(specs) == set(artefact.specs):
+        return Declaration(specs)
+    return Declaration(dict(zip(artefact.specs, specs.values(), strict=False)))
+
+
+def _require_run(backend: Backend) -> None:
+    if backend.status is Status.NOT_RUN:
+        raise UnavailableError(f"a run on the GPU is required, and {backend.name} was not run: {backend.reason}")
+
+
+def _resting_on(cpu: Loaded, report: Report) -> Report:
+    """The report with the ONNX model in the artefact's role, if it has passed and the engine was not run."""
+    engine = report.of_artefact
+    if engine is None or report.status is not Status.NOT_RUN or cpu.results.status is not Status.PASSED:
+        return report
+    engine.role, cpu.results.role = Role.OTHER_RUNTIME, Role.ARTEFACT
+    others = [backend for backend in report.backends if backend is not engine]
+    cause = "the ONNX model matches its source; the engine was not run"
+    return Report.model_validate(dict(report) | {"backends": [*others, engine], "cause": cause})

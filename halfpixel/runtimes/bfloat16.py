@@ -1,0 +1,42 @@
+"""bfloat16 for ONNX Runtime, which takes no such array from NumPy and has few such kernels on the CPU."""
+
+import onnx_ir as ir
+
+from halfpixel.graph.editing import cast_after, cast_before
+from halfpixel.graph.traversal import bodies_of
+
+_NARROW, _WIDE = ir.DataType.BFLOAT16, ir.DataType.FLOAT
+
+
+def with_float32_ends(model: ir.Model) -> ir.Model:
+    """A copy whose bfloat16 inputs and outputs pass through float32, under the same names."""
+    model = model.clone()
+    graph = model.graph
+    for position, value in enumerate(graph.inputs):
+        if value.dtype == _NARROW and not value.is_initializer():
+            outer = ir.Value(name=value.name, type=ir.TensorType(_WIDE), shape=value.shape)
+            graph.inputs[position] = outer
+            narrow = cast_before(graph[0], outer, _NARROW, f"{value.name}/narrow")
+            value.replace_all_uses_with(narrow, replace_graph_outputs=True)
+    for position, value in enumerate(graph.outputs):
+        if value.dtype == _NARROW:
+            outer = ir.Value(name=value.name, type=ir.TensorType(_WIDE), shape=value.shape)
+            graph.outputs[position] = outer
+            value.name = f"{value.name}/narrow"
+            graph.append(ir.node("Cast", [value], {"to": int(_WIDE)}, outputs=[outer]))
+    return model
+
+
+def emulated(model: ir.Model) -> ir.Model:
+    """A copy that computes each node in float32, and rounds its result as bfloat16 would."""
+    model = model.clone()
+    for node in list(model.graph.all_nodes()):
+        if node.op_type in ("Cast", "Constant") or bodies_of(node):
+            continue
+        for position, value in enumerate(node.inputs):
+            if value is not None and value.dtype == _NARROW:
+                node.replace_input_with(position, cast_before(node, value, _WIDE, f"{node.name}/wide_{position}"))
+        for value in node.outputs:
+            if value.dtype == _NARROW:
+                cast_after(node, value, _WIDE, _NARROW)
+    return model

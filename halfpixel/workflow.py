@@ -1,0 +1,101 @@
+"""Convert, build, check and save in one go, so that a wrong result never takes a right one's place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from halfpixel.convert import conversion
+from halfpixel.convert.options import ConversionOptions, EngineOptions
+from halfpixel.convert.results import EngineResult, OnnxResult
+from halfpixel.errors import HalfpixelError
+from halfpixel.parity.options import CheckOptions
+from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.parity.report import Report
+from halfpixel.parity.report.results import Status
+from halfpixel.parity.session import run_check
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to make of a source.
+
+    Attributes:
+        source: The source, with its inputs and its pipeline.
+        conversion: How to convert it.
+        onnx_path: Where to write the ONNX file, if anywhere.
+        engine_path: Where to write the engine, if one is built.
+        engine: How to build it, or None for no engine.
+        check: How to check the result, or None for no check.
+    """
+
+    source: NamedSource
+    conversion: ConversionOptions
+    onnx_path: Path | None
+    engine_path: Path | None
+    engine: EngineOptions | None
+    check: CheckOptions | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a job.
+
+    Attributes:
+        engine: The engine, if one was built.
+        refusal: Why none was built although one was asked for. The ONNX file is written all the same.
+        report: The check's report, if there was a check.
+        onnx_path: Where the ONNX file was written.
+        engine_path: Where the engine was written.
+    """
+
+    engine: EngineResult | None
+    refusal: HalfpixelError | None
+    report: Report | None
+    onnx_path: Path | None
+    engine_path: Path | None
+
+    @property
+    def has_failed(self) -> bool:
+        return _has_failed(self.report)
+
+
+def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lambda result: None) -> Outcome:
+    """Do the job. A result that fails its check is kept under its `failed_name`.
+
+    `on_converted` is given the ONNX model before the build and the check, which may take long.
+    """
+    source = job.source.load()
+    build = job.engine.within(source.declaration) if job.engine else None
+    onnx = conversion.convert(source, job.conversion)
+    on_converted(onnx)
+
+    engine, refusal = None, None
+    try:
+        engine = EngineResult.build(onnx, build) if build else None
+    except HalfpixelError as error:
+        refusal = error
+
+    report = None
+    if job.check:
+        report = run_check(NamedSource(source, source.request), engine or onnx, job.check, needs_engine=False)
+        report.artefact = str(job.onnx_path or job.engine_path)
+    onnx_path = _save(onnx, job.onnx_path, report)
+    engine_path = _save(engine, job.engine_path, report)
+    return Outcome(engine, refusal, report, onnx_path, engine_path)
+
+
+def failed_name(path: Path) -> Path:
+    """`model.failed.onnx` for `model.onnx`."""
+    return path.with_name(f"{path.stem}.failed{path.suffix}") if path.name else path
+
+
+def _save(result: OnnxResult | EngineResult | None, path: Path | None, report: Report | None) -> Path | None:
+    if result is None or path is None:
+        return None
+    path = failed_name(path) if _has_failed(report) else path
+    result.save(path)
+    return path
+
+
+def _has_failed(report: Report | None) -> bool:
+    return report is not None and report.status is Status.FAILED
