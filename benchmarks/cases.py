@@ -53,6 +53,14 @@ def dinov2() -> torch.nn.Module:
     return transformers.AutoModel.from_pretrained("facebook/dinov2-small")
 
 
+def seeded_dinov2() -> torch.nn.Module:
+    """DINOv2-small's layers with seeded weights, which take the same time and need no download."""
+    import transformers
+
+    torch.manual_seed(0)
+    return transformers.Dinov2Model(transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+
+
 def segformer() -> torch.nn.Module:
     """SegFormer-B0 with seeded weights."""
     import transformers
@@ -62,7 +70,10 @@ def segformer() -> torch.nn.Module:
 
 
 FULL_HD, UHD, GRID = (1, 3, 1080, 1920), (1, 3, 2160, 3840), (1, 768, 37, 37)
-MODELS = {"DINOv2-small, 224×308": (dinov2, (1, 3, 224, 308)), "SegFormer-B0, 256²": (segformer, (1, 3, 256, 256))}
+MODELS = {
+    "DINOv2-small, 224×308": (seeded_dinov2, (1, 3, 224, 308)),
+    "SegFormer-B0, 256²": (segformer, (1, 3, 256, 256)),
+}
 BICUBIC = [
     Case("1080p → 224²", FULL_HD, {"size": (224, 224), "mode": "bicubic"}),
     Case("position grid 768×37² → 30×41", GRID, {"size": (30, 41), "mode": "bicubic"}),
