@@ -8,8 +8,8 @@ import onnx_ir as ir
 from benchmarks import cases
 from benchmarks.measuring import fastest, on_one_thread
 from halfpixel.convert.emitting.forms import emit
+from halfpixel.convert.plan import Band, Plan, TableSource
 from halfpixel.convert.planning import costs, planner
-from halfpixel.convert.planning.plan import Band, Plan, TableSource
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import new_model
 from halfpixel.graph.values import typed_value

@@ -11,6 +11,7 @@ from halfpixel.mappings import tensorrt
 from halfpixel.mappings.onnx import Settings
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.kernels import fits_runtime
 from halfpixel.runtimes.targets import ONNXRUNTIME, TENSORRT, Target
 from halfpixel.shapes.specs import DType
 
@@ -124,7 +125,7 @@ def _native_settings(
     if not resize.is_floating or resize.input.dtype not in (DType.F16, DType.BF16, DType.F32):
         remark = f"it would have to compute in float32, and the source works in {resize.input.dtype}"
         return NativeSettings(values, False, error, remark)
-    if not native.fits_runtime(rank, indices, settings, rearranged=True):
+    if not fits_runtime(rank, indices, settings, rearranged=True):
         return NativeSettings(values, False, error, "one node can't take this many axes")
-    remark = "" if native.fits_runtime(rank, indices, settings) else "move the resized axes last, in NCHW or NCDHW"
+    remark = "" if fits_runtime(rank, indices, settings) else "move the resized axes last, in NCHW or NCDHW"
     return NativeSettings(values, found is not None, error, remark)

@@ -13,7 +13,7 @@ from halfpixel.convert.decisions import Decision
 from halfpixel.convert.emitting.crops import crop_and_resize
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.emitting.native import transpose_barrier
-from halfpixel.convert.planning.plan import Plan
+from halfpixel.convert.plan import Plan
 from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import located
 from halfpixel.graph.builder import NodeBuilder, Tensor

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from halfpixel.convert.planning.plan import Band
+from halfpixel.convert.plan import Band
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.resize.tables import Table

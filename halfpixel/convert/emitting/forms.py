@@ -10,7 +10,7 @@ from halfpixel.convert.emitting import bands
 from halfpixel.convert.emitting.image import Image, lengths_of
 from halfpixel.convert.emitting.native import native_resize
 from halfpixel.convert.emitting.tables import table_for
-from halfpixel.convert.planning.plan import Band, Mean, Native, Plan, Pool, Step, Take
+from halfpixel.convert.plan import Band, Mean, Native, Plan, Pool, Step, Take
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
 from halfpixel.resize.arrays import Array, arange, cast, is_known, quotient, remainder

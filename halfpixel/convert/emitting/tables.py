@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from halfpixel.convert.planning.plan import TableSource
+from halfpixel.convert.plan import TableSource
 from halfpixel.resize import rational
 from halfpixel.resize.arithmetic import Floating, RoundEachPass
 from halfpixel.resize.arrays import Array, arange, cast

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 
-from halfpixel.convert.planning.plan import Band, Native, Step, Take
+from halfpixel.convert.plan import Band, Native, Step, Take
 from halfpixel.resize.description import Axis
 from halfpixel.runtimes.targets import Target
 

@@ -7,18 +7,18 @@ from itertools import product
 
 import numpy as np
 
+from halfpixel.convert.plan import Native
 from halfpixel.convert.planning.matching import matches, worst_error
-from halfpixel.convert.planning.plan import Native
 from halfpixel.mappings.onnx import ALIGNMENTS, ROUNDINGS, Settings
 from halfpixel.resize.coordinates import Grid
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.ranges import ratio_of
 from halfpixel.resize.sampling import Filter, Nearest
+from halfpixel.runtimes.kernels import COORDINATES_OPSET, fits_runtime
 from halfpixel.runtimes.targets import Target
 
 # The opsets that brought scales as an input, `coordinate_transformation_mode`, and `antialias`.
 _SCALES_INPUT_OPSET = 9
-COORDINATES_OPSET = 11
 _ANTIALIAS_OPSET = 18
 
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -71,34 +71,6 @@ def closest(resize: Resize, target: Target) -> tuple[Settings, float]:
     errors = {settings: worst_error(resize, settings, target) for settings in dict.fromkeys(candidates)}
     best = min(errors, key=lambda settings: round(errors[settings], _ERROR_DECIMALS))
     return best, errors[best]
-
-
-def fits_runtime(rank: int, indices: Sequence[int], settings: Settings, *, rearranged: bool = False) -> bool:
-    """Whether both ONNX Runtime and TensorRT have a kernel for these axes: as they lie, or once they are moved last."""
-    is_nearest = settings.mode == "nearest"
-    most_axes = 2 if settings.mode == "cubic" or settings.antialias else 3
-    if rearranged:
-        # A filter's kernel takes a batch and channels in front of its axes, and no more.
-        return len(indices) <= most_axes and (is_nearest or rank <= most_axes + 2)
-
-    # TensorRT resizes only the innermost axes.
-    if any(index < rank - most_axes for index in indices):
-        return False
-    if is_nearest:
-        return True
-    resized = set(indices)
-    match rank:
-        case 2:
-            return True
-        case 3:
-            # ONNX Runtime takes rank 3 as a volume, where a NaN would leak into the next channel through a zero weight.
-            return len(indices) == 3
-        case 4:
-            return resized <= {2, 3} or resized <= {1, 2}
-        case 5:
-            return most_axes == 3
-        case _:
-            return False
 
 
 def _exact_node(resize: Resize, axes: Sequence[Axis], target: Target, opset: int) -> Native | None:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from halfpixel.convert.plan import Band, Mean, Plan, Pool, Step, TableSource, Take
 from halfpixel.convert.planning import costs, native
-from halfpixel.convert.planning.plan import Band, Mean, Plan, Pool, Step, TableSource, Take
 from halfpixel.convert.planning.reasons import why_not_native
 from halfpixel.convert.planning.table_sources import table_source_for
 from halfpixel.errors import HalfpixelError

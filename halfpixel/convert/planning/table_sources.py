@@ -1,6 +1,6 @@
 """How a graph gets a table whose sizes are known only at run time."""
 
-from halfpixel.convert.planning.plan import TableSource
+from halfpixel.convert.plan import TableSource
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_STORED
 from halfpixel.resize.description import Axis, Resize
