@@ -63,7 +63,8 @@ class Table:
     def apply(self, x: np.ndarray, axis: int) -> np.ndarray:
         """Resize `x` along an axis, counted from the front. Outputs that take the fill value get weights of zero."""
         later_axes = (1,) * (x.ndim - 1 - axis)
-        weights = self.effective_weights().T.reshape(self.taps, -1, *later_axes)
+        shared = Table(self.indices, self.effective_weights(), self.real).shared_weights()
+        weights = shared.T.reshape(self.taps, -1, *later_axes)
         return np.asarray(sum(x.take(self.indices[:, k], axis) * weights[k] for k in range(self.taps)))
 
 

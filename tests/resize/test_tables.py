@@ -131,3 +131,8 @@ def test_worst_case_bounds_the_error_of_a_whole_resize(seed):
     errors = [distance(a, b) for a, b in zip(ours, theirs, strict=True)]
     gains = [max(a.gain(), b.gain()) for a, b in zip(ours, theirs, strict=True)]
     assert np.abs(difference @ corners(9)).max() <= worst_case(errors, gains)
+
+
+def test_applying_a_padded_table_keeps_an_infinity():
+    table = Table(np.array([[0, 1], [2, 2]]), np.array([[0.5, 0.5], [1, 0]]), real=np.array([[1, 1], [1, 0]], bool))
+    assert table.apply(np.array([1, 3, np.inf]), 0).tolist() == [2, np.inf]
