@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
@@ -108,3 +109,8 @@ def command(*arguments, cwd=None, blocked=(), before=""):
     start = f"import sys; sys.modules.update(dict.fromkeys({list(blocked)})); {before}\n"
     start += "from halfpixel.cli import main; main()"
     return subprocess.run([sys.executable, "-c", start, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def parsed(text, opset=18):
+    """A model from ONNX's own text form."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')

@@ -1,38 +1,48 @@
+"""What the linters don't hold. The direction of imports is in pyproject.toml."""
+
 import ast
+import dataclasses
+import inspect
+import re
+
+import pytest
 
 import halfpixel
 from tests.support import ROOT
 
-FRAMEWORKS = {
-    "torch",
-    "tensorflow",
-    "keras",
-    "jax",
-    "tvm",
-    "PIL",
-    "cv2",
-    "onnx",
-    "onnxruntime",
-    "tensorrt",
-    "tensorrt_rtx",
-}
-
-
-def imports():
-    for path in (ROOT / "halfpixel").rglob("*.py"):
-        layer = path.relative_to(ROOT / "halfpixel").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((layer, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((layer, [*node.module.split("."), alias.name]) for alias in node.names)
-
-
-def test_descriptions_and_mappings_import_no_framework():
-    assert not {name[0] for layer, name in imports() if layer in ("resize", "mappings")} & FRAMEWORKS
+FUNCTIONS = ["add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt"]
+RESULTS = ["Backend", "Decision", "EngineResult", "NativeSettings", "OnnxResult", "OutputResult", "Recording", "Report"]
+OTHER_TYPES = ["Finding", "HalfpixelError", "ResizeResult", "Role", "Status", "UnavailableError"]
 
 
 def test_public_names():
-    functions = ["add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt"]
-    assert dir(halfpixel) == ["HalfpixelError", "UnavailableError", *functions]
+    assert dir(halfpixel) == sorted([*FUNCTIONS, *RESULTS, *OTHER_TYPES])
     assert all(getattr(halfpixel, name).__doc__ for name in dir(halfpixel))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_public_function_names_its_arguments(name):
+    function = getattr(halfpixel, name)
+    assert set(inspect.signature(function).parameters) <= set(re.findall(r"^ +(\w+): ", function.__doc__, re.MULTILINE))
+
+
+@pytest.mark.parametrize("name", [*RESULTS, "ResizeResult"])
+def test_result_names_its_fields(name):
+    kind = getattr(halfpixel, name)
+    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else kind.model_fields
+    public = {field for field in fields if not field.startswith("_")}
+    assert public <= set(re.findall(r"^ +(\w+): ", kind.__doc__, re.MULTILINE))
+
+
+def private_names(path):
+    """The names with an underscore that a file imports from others, or takes from anything but its own objects."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in ("self", "source", "sys"):
+            yield node.attr
+        elif isinstance(node, ast.ImportFrom):
+            yield from (*node.module.split("."), *(alias.name for alias in node.names))
+
+
+def test_private_apis_are_touched_only_in_internals():
+    paths = [path for path in (ROOT / "halfpixel/sources").rglob("*.py") if path.name != "internals.py"]
+    assert {(path.name, name) for path in paths for name in private_names(path) if re.match("_[a-z]", name)} == set()

@@ -107,8 +107,25 @@ def test_decomposed_program_says_that_it_has_lost_its_resizes():
         nn.Upsample(scale_factor=2, mode="bicubic"), (torch.rand(1, 1, 4, 4),)
     ).run_decompositions()
     result = halfpixel.to_onnx(program)
-    assert result.resizes or "decomposed" in result.notes[0]
+    assert (result.resizes, "decomposed" in result.notes[0]) == ([], True)
     assert_parity(program, result)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_planned"),
+    [
+        (lambda x: torch.ops.aten.upsample_bilinear2d.vec(x, [7, 9], False, None), True),
+        (lambda x: torch.ops.aten.upsample_nearest2d.default(x, [7, 9]), True),
+        (lambda x: torch.ops.aten._upsample_bilinear2d_aa.default(x, [3, 3], False, 0.65, 0.65), True),
+        # PyTorch decomposes these before its exporter asks how to translate them.
+        (lambda x: torch.ops.aten.upsample_bilinear2d.default(x, [7, 9], False), False),
+        (lambda x: torch.ops.aten.upsample_bicubic2d.default(x, [7, 9], False), False),
+    ],
+)
+def test_direct_call_of_aten_is_planned_or_else_noted(function, is_planned):
+    result = halfpixel.to_onnx(Lambda(function), shapes="f32[1,2,5,5]")
+    assert (len(result.resizes), len(result.notes)) == ((1, 0) if is_planned else (0, 1))
+    assert_close(run(result, x := noise(1, 2, 5, 5)), function(torch.from_numpy(x)))
 
 
 def test_resizes_in_branches_are_planned():

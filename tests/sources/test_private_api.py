@@ -1,0 +1,104 @@
+"""Where a framework has changed what we rely on, the error names its version. Nothing goes on in silence."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import halfpixel
+
+pytestmark = pytest.mark.slow
+
+
+class Rounded(nn.Module):
+    """Has a size that must be stored, and no resize."""
+
+    def forward(self, x):
+        return x[..., : torch.sym_int(x.shape[-1] * 0.7)] + 1
+
+
+def exporting_with(monkeypatch, change):
+    export = torch.onnx.export
+
+    def changed(*arguments, **options):
+        program = export(*arguments, **options)
+        for node in program.model.graph:
+            change(node)
+        return program
+
+    monkeypatch.setattr(torch.onnx, "export", changed)
+
+
+def names_version(package):
+    return pytest.raises(
+        halfpixel.UnavailableError, match=f"{package.__name__} {package.__version__[:3]}.* has changed"
+    )
+
+
+@pytest.mark.parametrize("model", [nn.Upsample(size=9), Rounded()], ids=["resize", "stored size"])
+def test_exporter_that_names_its_nodes_otherwise(monkeypatch, model):
+    exporting_with(monkeypatch, lambda node: setattr(node, "name", f"renamed_{node.name}"))
+    with names_version(torch):
+        halfpixel.to_onnx(model, shapes="f32[1,1,80..100]")
+
+
+def test_exporter_that_records_modules_otherwise(monkeypatch):
+    exporting_with(monkeypatch, lambda node: node.metadata_props.clear())
+    with names_version(torch):
+        halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")
+
+
+def test_symbolic_functions_that_have_moved(monkeypatch):
+    from torch.utils._sympy import functions
+
+    exporting_with(monkeypatch, lambda node: monkeypatch.delattr(functions, "RoundToInt", raising=False))
+    with names_version(torch):
+        halfpixel.to_onnx(Rounded(), shapes="f32[1,1,80..100]")
+
+
+def test_program_tells_where_each_resize_was():
+    class Head(nn.Module):
+        def forward(self, x):
+            return functional.interpolate(x, size=9)
+
+    program = torch.export.export(nn.Sequential(nn.ReLU(), Head()), (torch.rand(1, 1, 4),))
+    (resize,) = halfpixel.check(program, halfpixel.to_onnx(program), target="onnxruntime").backends[0].resizes
+    assert resize.path == "1"
+    assert resize.line.endswith(f"test_private_api.py:{Head.forward.__code__.co_firstlineno + 1}")
+
+
+def test_compiled_and_parallel_wrappers_are_taken_off():
+    (decision,) = halfpixel.explain(nn.DataParallel(torch.compile(nn.Sequential(nn.Upsample(9)))), shapes="1x1x4")
+    assert decision.place.path == "0"
+
+
+def test_jax_resize_that_gets_past_the_hook(monkeypatch):
+    import jax
+
+    from halfpixel.sources.jax import internals
+
+    internals._require_interception.cache_clear()
+    monkeypatch.setattr(jax.image, "scale_and_translate", lambda x, *arguments: x)
+    with names_version(jax):
+        halfpixel.to_onnx(lambda x: jax.image.resize(x, (9,), "linear"), shapes="f32[4]")
+
+
+def test_tf2onnx_without_its_loader(monkeypatch):
+    import tensorflow as tf
+    import tf2onnx
+
+    monkeypatch.delattr("tf2onnx.tf_loader.tf_optimize")
+    with names_version(tf2onnx):
+        halfpixel.to_onnx(tf.function(lambda x: x + 1), shapes="f32[4]")
+
+
+def test_tvm_that_names_its_kernels_otherwise(monkeypatch):
+    import tvm
+    from tvm import relax
+
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType([1, 1, 4, 4], "float32"))
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(relax.op.image.resize2d(x, (9, 9))))
+    monkeypatch.setattr("halfpixel.sources.relax.internals._KERNELS", ("interpolate",))
+    with names_version(tvm):
+        halfpixel.record(builder.get())
