@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from halfpixel.convert.add_resize import add_resize
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from halfpixel.parity.report import Report
     from halfpixel.parity.report.results import Backend, Finding, OutputResult, ResizeResult, Role, Status
 
-__version__ = "0.1.0"
 __all__ = [
     "Backend", "Decision", "EngineResult", "Finding", "HalfpixelError", "NativeSettings", "OnnxResult", "OutputResult",
     "Recording", "Report", "ResizeResult", "Role", "Status", "UnavailableError",

@@ -13,7 +13,7 @@ MOST_UNPACKED, MOST_RATIO = 1 << 31, 20
 
 
 def members(path: Path) -> list[str]:
-    """Empty for what is no archive."""
+    """The names in an archive, or none for a file that is no archive."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.namelist()
@@ -22,6 +22,7 @@ def members(path: Path) -> list[str]:
 
 
 def require_safe_size(path: Path) -> None:
+    """Refuse an archive that would unpack to far more than its own size."""
     files.require_content(path)
     with failing_as(f"{path} is cut short or not an archive"), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
@@ -32,6 +33,7 @@ def require_safe_size(path: Path) -> None:
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of a `.npz` file, read without pickle."""
     require_safe_size(path)
     with failing_as(f"{path} doesn't hold plain arrays"), np.load(path, allow_pickle=False) as archive:
         arrays = dict(archive)

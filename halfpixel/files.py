@@ -24,12 +24,14 @@ def staging(path: Path) -> Iterator[Path]:
 
 
 def publish(staged: Path, path: Path) -> None:
+    """Move a finished file into place, once it is on the disk."""
     with staged.open("r+b") as file:
         os.fsync(file.fileno())
     staged.replace(path)
 
 
 def write(path: AnyPath, content: bytes | str) -> None:
+    """Write a whole file. Text is written as UTF-8."""
     path = destination(path)
     with staging(path) as folder:
         (folder / "file").write_bytes(content.encode() if isinstance(content, str) else content)
@@ -45,7 +47,7 @@ def destination(path: AnyPath) -> Path:
 
 
 def require_writable(path: AnyPath) -> None:
-    """Fail now, and not after the work."""
+    """Check that the file can be written now, and not after the work."""
     with staging(destination(path)):
         pass
 
@@ -61,13 +63,14 @@ def require_distinct(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
 
 
 def _is_same(a: Path, b: Path) -> bool:
+    """Whether two paths name one file, which may not be there yet."""
     with suppress(OSError, ValueError):
         return a.expanduser().resolve() == b.expanduser().resolve() or a.samefile(b)
     return False
 
 
 def require_content(path: Path) -> None:
-    """Name the ways in which a file is there and its content is not."""
+    """Refuse a file that is missing, empty, or only a Git LFS pointer."""
     try:
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))

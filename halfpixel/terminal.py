@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name can't move the cursor, start a line or break XML."""
+    """The text with control characters spelled out, so that it can't move the cursor, start a line or break XML."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 
-from halfpixel import __version__
 from halfpixel.convert.api import to_onnx, to_tensorrt
 from halfpixel.errors import HalfpixelError
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner, Provider, onnxruntime
 from halfpixel.runtimes.tensorrt.products import Product
+from halfpixel.version import __version__
 
 _TINY = {"framework": "torch", "input": "f32[1,1,2,2]", "scale_factor": 2}
 # The extra for each kind of source, and the packages that it needs.

@@ -6,9 +6,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, OutputFixPass, ShapeInferencePass
 
-from halfpixel import __version__
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.builder import Tensor
+from halfpixel.version import __version__
 
 # The first IR version with metadata on nodes.
 _IR_VERSION = 10

@@ -17,7 +17,7 @@ from halfpixel.resize.sampling import Filter, Nearest
 from halfpixel.runtimes.kernels import COORDINATES_OPSET, fits_runtime
 from halfpixel.runtimes.targets import Target
 
-# The opsets that brought scales as an input, `coordinate_transformation_mode`, and `antialias`.
+# The opsets that brought scales as an input, and `antialias`.
 _SCALES_INPUT_OPSET = 9
 _ANTIALIAS_OPSET = 18
 

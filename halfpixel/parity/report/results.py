@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
-from halfpixel import __version__
 from halfpixel.graph.operators import Location
+from halfpixel.version import __version__
 
 # A coarse grid of errors across an output.
 HeatMap = list[list[float]]
