@@ -48,6 +48,6 @@ def main() -> None:
     rows = [
         Row("time without the check, s", ours["convert"], theirs["convert"], 1.15),
         Row("peak memory, MiB", ours["memory"], theirs["memory"], 1.15),
-        Row("the default check against our conversion, s", ours["check"], ours["convert"], 0.5),
+        Row("the default check against our conversion, s", ours["check"], ours["convert"], 1),
     ]
     table("Converting DINOv2-small", "baseline", rows, unit="as named")

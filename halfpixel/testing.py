@@ -12,7 +12,7 @@ def assert_parity(source: object, converted: object, example_inputs: object = No
     """Check `converted` against `source`. `example_inputs` and the `options` are those of `halfpixel.check`.
 
     Raises:
-        AssertionError: Parity fails. The message has the whole report.
+        AssertionError: Parity fails or is not decided. The message has the whole report.
         UnavailableError: Nothing was checked.
     """
     __tracebackhide__ = True
@@ -20,6 +20,8 @@ def assert_parity(source: object, converted: object, example_inputs: object = No
     if report.status is Status.FAILED:
         culprit = f" at node {report.culprit!r}" if report.culprit else ""
         raise AssertionError(f"parity fails{culprit}\n{report}")
+    if report.status is Status.NOT_DECIDED:
+        raise AssertionError(str(report))
     if not report.passed:
         raise UnavailableError(str(report))
     return report

@@ -66,7 +66,10 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
     """
     source = job.source.load()
     build = job.engine.within(source.declaration) if job.engine else None
-    onnx = conversion.convert(source, job.conversion)
+    if job.check and job.conversion.precision.is_half:
+        onnx, float32 = conversion.convert_with_float32(source, job.conversion)
+    else:
+        onnx, float32 = conversion.convert(source, job.conversion), None
     on_converted(onnx)
 
     engine, refusal = None, None
@@ -77,7 +80,8 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
 
     report = None
     if job.check:
-        report = run_check(NamedSource(source, source.request), engine or onnx, job.check, needs_engine=False)
+        named = NamedSource(source, source.request)
+        report = run_check(named, engine or onnx, job.check, float32=float32, needs_engine=False)
         report.artefact = str(job.onnx_path or job.engine_path)
     onnx_path = _save(onnx, job.onnx_path, report)
     engine_path = _save(engine, job.engine_path, report)

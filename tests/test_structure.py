@@ -11,7 +11,17 @@ import halfpixel
 from tests.support import ROOT
 
 FUNCTIONS = ["add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt"]
-RESULTS = ["Backend", "Decision", "EngineResult", "NativeSettings", "OnnxResult", "OutputResult", "Recording", "Report"]
+RESULTS = [
+    "Backend",
+    "Decision",
+    "EngineResult",
+    "LayerResult",
+    "NativeSettings",
+    "OnnxResult",
+    "OutputResult",
+    "Recording",
+    "Report",
+]
 OTHER_TYPES = ["Finding", "HalfpixelError", "ResizeResult", "Role", "Status", "UnavailableError"]
 
 

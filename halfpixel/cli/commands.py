@@ -38,7 +38,8 @@ def main() -> None:
 
     SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name, module:name or hf:ID.
 
-    Exits 0 when done, 1 when parity fails, 2 on wrong input, and 3 when this machine lacks a package or a GPU.
+    Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input,
+    and 3 when this machine lacks a package or a GPU.
     """
 
 
@@ -94,8 +95,8 @@ def convert(
             raise HalfpixelError(f"--engine conflicts with --target {target}, whose graph may be wrong in TensorRT")
         if not engine and build.are_given:
             raise HalfpixelError("--profile, --workspace and --timing-cache are for an engine; add --engine")
-        if not check and (reports.paths or checking.require_gpu):
-            raise HalfpixelError("--no-check conflicts with --require-gpu and with the reports")
+        if not check and (reports.paths or checking.require_gpu or checking.layers):
+            raise HalfpixelError("--no-check conflicts with --require-gpu, with --layers and with the reports")
         results = list(filter(None, [output, engine]))
         source.require_distinct([*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache])
 
@@ -108,7 +109,7 @@ def convert(
             check=checking.parse(trials, tensorrt) if check else None,
         )
         outcome = workflow.convert_and_check(job, lambda onnx: screen.show(summaries.conversion(onnx)))
-        for text in summaries.outcome(outcome):
+        for text in summaries.outcome(outcome, verbose=verbose):
             screen.show(text)
         if outcome.refusal:
             raise outcome.refusal
@@ -122,7 +123,7 @@ def convert(
 @options.source
 @click.argument("converted", type=FILE)
 @click.option("--target", type=TARGETS, help="tensorrt: fail if TensorRT would refuse the file. onnxruntime: no audit.")
-@click.option("--precision", type=PRECISIONS, help="Sets the tolerance for an engine. An ONNX file shows its own.")
+@click.option("--precision", type=PRECISIONS, help="Hold every output to this precision, whatever the file's own.")
 @options.tensorrt
 @options.checking
 @options.trials
@@ -146,7 +147,7 @@ def check(
 
         source.require_distinct(reports.paths, also_read=[converted])
         report = run_check(source.parse(), converted, checking.parse(trials, tensorrt, target, precision))
-        screen.show(report)
+        screen.show(report.to_text(verbose=verbose))
         reports.write(report)
         if not report.passed:
             raise SystemExit(UnavailableError.exit_code if report.was_prevented else _PARITY_FAILS)

@@ -122,6 +122,7 @@ class CheckFlags:
     atol: tuple[str, ...]
     rtol: tuple[str, ...]
     outputs: tuple[str, ...]
+    layers: bool
     require_gpu: bool
 
     def parse(
@@ -140,6 +141,7 @@ class CheckFlags:
             builder=tensorrt.builder,
             plugins=tensorrt.plugins,
             seed=trials.seed,
+            layers=self.layers,
         )
 
 
@@ -214,6 +216,7 @@ checking = _group(
         "--rtol", multiple=True, metavar="[OUTPUT:]NUMBER", help="Relative tolerance, in place of the default."
     ),
     click.option("--outputs", multiple=True, metavar="NAME,…", help="Compare only these outputs."),
+    click.option("--layers", is_flag=True, help="Report each module's error and cosine similarity."),
     click.option("--require-gpu", is_flag=True, help="Exit 3 unless the check runs on a GPU."),
 )
 reports = _group(

@@ -23,7 +23,7 @@ _INTERRUPTED = 130
 _STYLES = {
     re.compile(r"^  passed|: passed$|^Parity passed|^  ok "): "green",
     re.compile(r"^  failed|: failed|^Parity failed|^Error:"): "bold red",
-    re.compile(r"^  (warning|unpaired|not run)|: (not run|warning)|^Parity was not checked|^Note:"): "yellow",
+    re.compile(r"^  (warning|unpaired|not \w+)|: (not run|not decided|warning)|^Parity (was|is) not|^Note:"): "yellow",
 }
 
 

@@ -20,17 +20,17 @@ def conversion(result: OnnxResult) -> str:
     lines = ["Resizes" if result.resizes else "No resizes"]
     lines += [f"  {decision}" for decision in result.resizes]
     lines.append("Inputs")
-    lines += [f"  {name}: {spec}" for name, spec in result.declaration.specs.items()]
+    lines += [f"  {name}: {spec.declared}" for name, spec in result.declaration.specs.items()]
     lines.append("Outputs")
     lines += [f"  {value.name}: {_typed_shape(value)}" for value in result.graph.graph.outputs]
     lines += [f"Note: {note}" for note in result.notes]
     return "\n".join(map(printable, lines))
 
 
-def outcome(done: workflow.Outcome) -> Iterator[str]:
+def outcome(done: workflow.Outcome, *, verbose: bool) -> Iterator[str]:
     """The report, the files that were written, and how to build the engine elsewhere."""
     if done.report is not None:
-        yield str(done.report)
+        yield done.report.to_text(verbose=verbose)
     if done.onnx_path:
         yield f"Wrote {done.onnx_path}"
     if done.engine and done.engine_path:

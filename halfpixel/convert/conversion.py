@@ -1,6 +1,7 @@
 """The order of the passes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
@@ -31,14 +32,15 @@ Passes = Iterator[ir.passes.PassBase]
 
 def convert(source: Source, options: ConversionOptions) -> OnnxResult:
     """Export the source, and write each of its resizes in an exact form."""
-    opset = max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
-    export = source.export(opset)
-    log = Log(notes=list(export.notes))
-    model = run_passes(export.model, _guarding(source, export))
-    progress.step("Planning the resizes")
-    model = run_passes(model, _marking(source, export, options.target, log))
-    model = run_passes(model, _writing(source, export, options, log))
-    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
+    export, model, log = _marked(source, options)
+    return _written(source, export, model, options, log)
+
+
+def convert_with_float32(source: Source, options: ConversionOptions) -> tuple[OnnxResult, OnnxResult]:
+    """The result of `convert`, and the same export in float32, in which rounding hides less."""
+    export, model, log = _marked(source, options)
+    wide = _written(source, export, model.clone(), replace(options, precision=DType.F32), Log())
+    return _written(source, export, model, options, log), wide
 
 
 def decide(source: Source, options: ConversionOptions) -> list[Decision]:
@@ -46,13 +48,30 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision]:
     export = source.export_resizes(options.opset)
     model = run_passes(export.model, _marking(source, export, options.target, Log()))
     context = Context(options.target, model.opset_imports[""], folds_constants=export.origin is Origin.EXPORTER)
-    return [lowering_of(operator, node, context).decision() for node, operator in markers.marked(model).items()]
+    listed = {node: operator for node, operator in markers.marked(model).items() if operator.is_listed}
+    return [lowering_of(operator, node, context).decision() for node, operator in listed.items()]
 
 
-def _guarding(source: Source, export: Export) -> Passes:
+def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
+    """The export, and its model with a marker on each resize."""
+    opset = max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
+    export = source.export(opset)
+    log = Log(notes=list(export.notes))
+    model = run_passes(export.model, _guarding(source, export, log))
+    progress.step("Planning the resizes")
+    return export, run_passes(model, _marking(source, export, options.target, log)), log
+
+
+def _written(source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log) -> OnnxResult:
+    model = run_passes(model, _writing(source, export, options, log))
+    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
+
+
+def _guarding(source: Source, export: Export, log: Log) -> Passes:
     """Refuse an export that doesn't hold at every declared size."""
     if export.guards:
-        yield CheckShapeGuardsPass(export.guards, source.model if isinstance(source, PreprocessedSource) else source)
+        bare = source.model if isinstance(source, PreprocessedSource) else source
+        yield CheckShapeGuardsPass(export.guards, bare, log)
 
 
 def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes:

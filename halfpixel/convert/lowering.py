@@ -85,7 +85,8 @@ class Lowering(ABC):
     def _replace(self, result: Tensor) -> None:
         image = self.node.inputs[0]
         assert image is not None
-        replace_node(self.node, result, {RESIZE_INPUT_KEY: str(image.name)})
+        # A check looks only for what the source calls a resize.
+        replace_node(self.node, result, {RESIZE_INPUT_KEY: str(image.name)} if self.operator.is_listed else {})
 
 
 @singledispatch

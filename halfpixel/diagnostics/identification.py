@@ -14,8 +14,8 @@ from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ByScale
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
-from halfpixel.shapes.declaration import noise
 from halfpixel.shapes.notation import parse_shape
+from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.interface import as_array
 from halfpixel.sources.user_code import running

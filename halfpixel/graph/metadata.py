@@ -16,8 +16,9 @@ RESIZE_INPUT_KEY = "halfpixel.input"
 FOLDED_KEY = "halfpixel.folded"
 # On any node: the path of the PyTorch module that it came from.
 MODULE_KEY = "halfpixel.module"
-# On the model: a JSON object with each input's declared shape.
+# On the model: a JSON object with each input's declared shape, and another with those that declare their values too.
 _SHAPES_KEY = "halfpixel.shapes"
+_VALUES_KEY = "halfpixel.values"
 
 
 def module_path(node: ir.Node) -> str:
@@ -28,6 +29,9 @@ def module_path(node: ir.Node) -> str:
 def store_input_specs(model: ir.Model, specs: Mapping[str, TensorSpec]) -> None:
     """Write the declared ranges into the model, since ONNX's own shapes have no bounds."""
     model.metadata_props[_SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in specs.items()})
+    model.metadata_props.pop(_VALUES_KEY, None)
+    if with_values := {name: spec.declared for name, spec in specs.items() if spec.values}:
+        model.metadata_props[_VALUES_KEY] = json.dumps(with_values)
 
 
 def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
@@ -35,8 +39,9 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
     stated = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
     try:
         stored = json.loads(model.metadata_props.get(_SHAPES_KEY, ""))
+        stored |= json.loads(model.metadata_props.get(_VALUES_KEY, "{}"))
         declared = {name: parse_shape(text) for name, text in stored.items()}
-    except (HalfpixelError, ValueError, AttributeError):
+    except (HalfpixelError, ValueError, AttributeError, TypeError):
         return stated
     # Another tool may have changed the inputs and left the metadata.
     return declared if _fixed_lengths(declared) == _fixed_lengths(stated) else stated

@@ -66,6 +66,11 @@ class MarkedOperator(ABC):
     operands: tuple[OperandInput, ...] = ()
     descriptor: Descriptor | None = None
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether the user is told what became of it."""
+        return True
+
     @abstractmethod
     def narrowed(self, dtype: DType) -> MarkedOperator | None:
         """The operator with its data and its result in a half type, or None if they must stay as they are."""
@@ -76,6 +81,12 @@ class MarkedResize(MarkedOperator):
     """A resize. `fault` says why the target can't take the node as it is, where it comes from an ONNX file."""
 
     fault: str | None = None
+    # A model's mean over all of an image, which has a table like any other but which nobody calls a resize.
+    is_global_pool: bool = False
+
+    @property
+    def is_listed(self) -> bool:
+        return not self.is_global_pool
 
     def narrowed(self, dtype: DType) -> MarkedOperator | None:
         if not self.resize.input.dtype is self.resize.output.dtype is DType.F32:

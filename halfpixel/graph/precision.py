@@ -1,12 +1,13 @@
 """Which parts of a graph may compute in half precision, and which must not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
 
 from halfpixel.graph.traversal import bodies_of, upstream
+from halfpixel.shapes.specs import DType, narrowest
 
 _FLOAT = ir.DataType.FLOAT
 _PINNED_KEY = "halfpixel.float32"
@@ -87,3 +88,13 @@ def _type_parameters(
     # The last formal parameter may be variadic.
     parameters = [formals[min(position, len(formals) - 1)] for position in range(count)]
     return [p.type_str if p.is_homogeneous and p.type_str in may_be_half else None for p in parameters]
+
+
+def precision_of(nodes: Iterable[ir.Node], outputs: Iterable[ir.Value]) -> DType:
+    """The narrowest float type that these typed nodes compute in. Weights that are widened at once don't count."""
+    computing = [node for node in nodes if node.op_type not in ("Cast", "Constant")]
+    found = {value.dtype for value in outputs} | {value.dtype for node in computing for value in node.outputs}
+    # Any rounding can flip a quantised value to the next level, which float16's allowance covers.
+    if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in computing):
+        found.add(ir.DataType.FLOAT16)
+    return narrowest(*(dtype for dtype in DType if ir.DataType.from_numpy(dtype.numpy) in found))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from halfpixel.graph.constants import is_stored
 from halfpixel.graph.metadata import FOLDED_KEY, RESIZE_INPUT_KEY
-from halfpixel.graph.traversal import bodies_of, is_resize, values_read
+from halfpixel.graph.traversal import is_resize, values_read
 from halfpixel.graph.values import label
 
 # What other exporters make of adaptive pooling. Most such nodes are no resize.
@@ -86,31 +86,23 @@ def find(model: ir.Model) -> list[Subgraph]:
     return [subgraph for subgraph in found if subgraph.node not in inner]
 
 
-def in_branches(model: ir.Model, found: Sequence[Subgraph]) -> list[str]:
-    """The names of the resizes that `find` can't reach. The branches inside those that it has `found` don't count."""
-    covered = {node for subgraph in found for node in subgraph.nodes}
-    bodies = [body for node in model.graph if node not in covered for body in bodies_of(node)]
-    nested = [node for body in bodies for node in body.all_nodes()]
-    return [label(node) for node in nested if is_resize(node) or RESIZE_INPUT_KEY in node.metadata_props]
-
-
 def _ending_at(
     node: ir.Node, model: ir.Model, values: Mapping[str, ir.Value], order: Mapping[ir.Node, int]
 ) -> Subgraph | None:
     """The resize whose last node this is, if there is one."""
     entry = values.get(node.metadata_props.get(RESIZE_INPUT_KEY, ""))
-    if entry is not None and (subgraph := _between(model, entry, node, order)):
+    if entry is not None and (subgraph := between(model, entry, node, order)):
         return subgraph
     is_lone = is_resize(node) or (node.domain == "" and node.op_type in _POOLINGS)
     if is_lone and node.inputs[0]:
-        return _between(model, node.inputs[0], node, order)
+        return between(model, node.inputs[0], node, order)
     if node.op_type == "Constant" and FOLDED_KEY in node.metadata_props:
         return Subgraph(model, node, None)
     return None
 
 
-def _between(model: ir.Model, entry: ir.Value, last: ir.Node, order: Mapping[ir.Node, int]) -> Subgraph | None:
-    """The nodes on the paths from `entry` to `last`, or None if there is no such path."""
+def between(model: ir.Model, entry: ir.Value, last: ir.Node, order: Mapping[ir.Node, int]) -> Subgraph | None:
+    """The nodes on the paths from `entry` to `last`, or None if there is none. `order` numbers the nodes."""
     producer = entry.producer()
     start = -1 if producer is None else order[producer]
     ancestors, pending = set(), [last]

@@ -41,7 +41,7 @@ def downstream(values: Iterable[ir.Value]) -> set[ir.Value]:
 
 
 def upstream(values: Iterable[ir.Value | None], stops_at: Callable[[ir.Node], bool]) -> set[ir.Node]:
-    """The nodes that these values come from. The walk neither takes nor passes a node that it `stops_at`."""
+    """The nodes that these values come from, in bodies too. It neither takes nor passes one that it `stops_at`."""
     found: set[ir.Node] = set()
     pending = list(values)
     while pending:
@@ -49,5 +49,10 @@ def upstream(values: Iterable[ir.Value | None], stops_at: Callable[[ir.Node], bo
         node = None if value is None else value.producer()
         if node is not None and node not in found and not stops_at(node):
             found.add(node)
-            pending += node.inputs
+            pending += [*node.inputs, *(output for body in bodies_of(node) for output in body.outputs)]
     return found
+
+
+def contributors(values: Iterable[ir.Value]) -> set[ir.Node]:
+    """The nodes whose results flow into these values. What gives only a shape is left out."""
+    return upstream(values, stops_at=lambda node: node.op_type in ("Shape", "Size"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.shapes.declaration import as_identifier
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec, Variable
 
 
@@ -22,7 +23,7 @@ def dims_of(shape: ir.Shape, *, keeps_names: bool = False) -> tuple[Dim, ...]:
         if isinstance(size, int):
             return Dim(size) if size > 0 else UNKNOWN
         if keeps_names and size.value and size.value != "?":
-            return Dim(variable=Variable(size.value))
+            return Dim(variable=Variable(as_identifier(size.value)))
         return UNKNOWN
 
     return tuple(map(dim, shape))

@@ -29,6 +29,7 @@ def check(
     builder: str | None = None,
     plugins: Sequence[AnyPath] = (),
     seed: int = 0,
+    layers: bool = False,
 ) -> Report:
     """Run the real source and the saved artefact, decide each resize, and compare the outputs.
 
@@ -43,11 +44,12 @@ def check(
         outputs: The only outputs to compare.
         only_given_inputs: Run no seeded inputs.
         target: "tensorrt" fails a file that TensorRT would refuse. "onnxruntime" doesn't ask TensorRT.
-        precision: What an engine was built in: "fp32", "fp16" or "bf16". An ONNX file shows its own.
+        precision: Holds every output to "fp32", "fp16" or "bf16". The default is that of the nodes on its path.
         require_gpu: Raise unless the check runs on a GPU.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         plugins: The paths of TensorRT plugin libraries.
         seed: The seed of the seeded inputs.
+        layers: Add each module's error and cosine similarity to the report.
 
     Returns:
         The report. A failed check raises nothing.
@@ -63,6 +65,7 @@ def check(
         builder=builder,
         plugins=plugins,
         seed=seed,
+        layers=layers,
     )
     return run_check(NamedSource(source, Request.parse(example_inputs, shapes), preprocess), converted, options)
 

@@ -18,6 +18,8 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.metadata import input_specs
+from halfpixel.graph.precision import precision_of
+from halfpixel.graph.traversal import contributors
 from halfpixel.runtimes import bfloat16
 from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES, Product
@@ -38,25 +40,18 @@ class OnnxFile:
 
     @cached_property
     def inspectable(self) -> ir.Model:
-        """A copy to look into: without functions, with every type stated, and with bfloat16 emulated for the CPU."""
-        return bfloat16.emulated(self._typed) if self.precision is DType.BF16 else self._typed
+        """The typed copy as the CPU can run it, with bfloat16 emulated."""
+        return bfloat16.emulated(self.typed) if self.precision is DType.BF16 else self.typed
 
     @cached_property
     def precision(self) -> DType:
-        """The narrowest type that it computes in. Stored weights that are widened at once don't count."""
-        graph = self._typed.graph
-        nodes = [node for node in graph.all_nodes() if node.op_type not in ("Cast", "Constant")]
-        found = {value.dtype for value in graph.outputs} | {value.dtype for node in nodes for value in node.outputs}
-        # Any rounding can flip a quantised value to the next level, which float16's tolerance covers.
-        if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes):
-            found.add(ir.DataType.FLOAT16)
-        for dtype in (DType.BF16, DType.F16, DType.F32, DType.F64):
-            if ir.DataType.from_numpy(dtype.numpy) in found:
-                return dtype
-        return DType.F32
+        """The narrowest type that it computes an output in."""
+        outputs = self.typed.graph.outputs
+        return precision_of(contributors(outputs), outputs)
 
     @cached_property
-    def _typed(self) -> ir.Model:
+    def typed(self) -> ir.Model:
+        """A copy without functions, with every type stated."""
         model = inlined(self.model)
         infer_types(model)
         return model
@@ -114,8 +109,3 @@ class Artefact:
         if self.declaration:
             return dict(self.declaration.specs)
         return input_specs(self.onnx.model) if self.onnx else {}
-
-    @property
-    def precision(self) -> DType:
-        """The narrowest type that it computes in. An engine doesn't tell."""
-        return self.onnx.precision if self.onnx else DType.F32

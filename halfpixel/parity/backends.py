@@ -25,7 +25,7 @@ from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType, TensorSpec
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Loaded:
     """The artefact on one back end.
 

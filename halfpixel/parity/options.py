@@ -26,6 +26,7 @@ class CheckOptions:
     builder: str | None = None
     plugins: tuple[Path, ...] = ()
     seed: int = 0
+    layers: bool = False
 
     @classmethod
     def parse(
@@ -41,6 +42,7 @@ class CheckOptions:
         builder: str | None = None,
         plugins: Sequence[AnyPath] = (),
         seed: int = 0,
+        layers: bool = False,
     ) -> CheckOptions:
         return cls(
             rules=OutputRules(atol, rtol, as_names(outputs)),
@@ -51,4 +53,5 @@ class CheckOptions:
             builder=builder,
             plugins=tuple(map(Path, plugins)),
             seed=seed,
+            layers=layers,
         )

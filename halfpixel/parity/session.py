@@ -8,9 +8,12 @@ from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.audit import audit
 from halfpixel.parity.backends import Loaded
-from halfpixel.parity.checking import Check, Inspector
+from halfpixel.parity.checking import Check, run_checks
+from halfpixel.parity.conclusion import conclude
+from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.parity.reference.trials import Reference
 from halfpixel.parity.report import Report
 from halfpixel.parity.report.results import Backend, Role, Status
 from halfpixel.runtimes.gpu import gpu
@@ -21,8 +24,12 @@ from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 
 
-def run_check(source: NamedSource, converted: object, options: CheckOptions, *, needs_engine: bool = True) -> Report:
+def run_check(
+    source: NamedSource, converted: object, options: CheckOptions, *, float32: object = None, needs_engine: bool = True
+) -> Report:
     """Check `converted` against its source.
+
+    `float32` is the same conversion without half precision, which must pass too.
 
     Without `needs_engine`, an engine that can't run here gets the verdict of the ONNX model that it was built from.
     """
@@ -52,22 +59,42 @@ def run_check(source: NamedSource, converted: object, options: CheckOptions, *, 
             loaded += filter(None, [cpu, cuda, built])
             inspector, deployed = Inspector(artefact.onnx, cpu), engine or built or cuda
 
-        check = Check(reference, loaded, inspector, options.rules, options.precision or artefact.precision)
-        check.run()
+        checks = [Check(reference, loaded, inspector, options)]
+        if float32 is not None:
+            # It goes first: without the rounding, it shows a fault's place more surely.
+            checks.insert(0, _of_float32(reference, Artefact.open(float32, cleanup), options))
+        run_checks(reference, checks)
         report = Report(
             source=reference.label,
             artefact=artefact.label,
             oracle="framework" if reference.is_real else "formula",
-            backends=[backend.results for backend in loaded] + audits,
+            backends=[backend.results for check in reversed(checks) for backend in check.backends] + audits,
             notes=reference.notes,
         )
-        check.conclude(report, source.converting_command(reference))
+        command = "" if source.is_loaded else source.converting_command(reference)
+        report.cause, report.culprit, report.remedy = conclude(report, checks, command)
+        if options.layers:
+            _add_layers(report, checks[-1])
 
     if options.require_gpu and report.status is not Status.FAILED and deployed:
         _require_run(deployed.results)
     if engine and inspector and not needs_engine:
         return _resting_on(inspector.cpu, report)
     return report
+
+
+def _of_float32(reference: Reference, artefact: Artefact, options: CheckOptions) -> Check:
+    assert artefact.onnx is not None
+    cpu = backends.on_cpu(artefact.onnx, Role.OTHER_RUNTIME)
+    cpu.results.name += ", on the graph in float32"
+    return Check(reference, [cpu], Inspector(artefact.onnx, cpu), options)
+
+
+def _add_layers(report: Report, check: Check) -> None:
+    layers = check.layers()
+    report.layers = layers.by_module() if layers else []
+    if not report.layers:
+        report.notes.append("no layers are listed: that needs an ONNX graph that runs here, and the source's tensors")
 
 
 def _audit(artefact: Artefact, file: OnnxFile, options: CheckOptions) -> tuple[BuildOptions | None, list[Backend]]:

@@ -4,12 +4,14 @@ The planner, the check and the diagnostics all take theirs from here. None depen
 widen what it is held to. An `epsilon` is always that of the narrowest type that took part.
 """
 
+import math
+
 import numpy as np
 
 from halfpixel.limits import MAX_STORED
 from halfpixel.resize import ranges
 from halfpixel.resize.description import Axis, Resize
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.specs import DType, narrowest
 
 # Tables, in the planner
 
@@ -100,36 +102,141 @@ def for_folded_constant(longest: int, epsilon: float) -> float:
     return rounding_allowance(longest) + 2 * epsilon
 
 
-# Inner tensors, as distances between fingerprints
-
-# Where two resizes' inputs count as the same tensor, and where as unrelated.
-SAME_INPUT = 1e-3
-UNRELATED_INPUT = 0.5
-# Where a layer's result counts as the source's, after rounding in each precision.
-SAME_LAYER = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
-
-
 # A model's outputs
+#
+# A value's noise is how far it moves when the source's inputs are nudged by two units in the last place. The figures
+# for real errors below are the largest on ResNet-50, DINOv2, DETR and the test suite's models.
 
-# As a share of the output's largest magnitude. In half precision this is 32 and 16 units in the last place.
-_RELATIVE = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 2.0**-5, DType.BF16: 2.0**-3}
-# What one level of a uint8 image, where a resize may be that far off, can grow to in the outputs.
-_PER_LEVEL = 8 / 255
-# The share of a class map's entries that may flip, since near a tie between two classes any rounding decides.
+# A value may be off by so many times its noise. Real errors reach 7 times it in float32, and 3 in half precision,
+# but for DETR's tail in bfloat16.
+_TIMES_NOISE, _TIMES_NOISE_IN_HALF = 16, 5
+# The root mean square of the errors may be this share of their allowances. Real errors reach a tenth.
+_MEAN_SHARE = 1 / 4
+# Where the noise can't be measured, it is taken to be so many nudges of a channel's typical or largest value.
+_GUESS_OF_TYPICAL, _GUESS_OF_LARGEST = 64, 4
+# float64's noise is measured as float32's is, and is taken to be no smaller than this share of that.
+_FLOAT64_SHARE = 2.0**-17
+# One level of a uint8 image, as a share of a typical pixel.
+LEVEL = 2.0**-7
+# What a resize's measured difference does to a value, where the source can't be run with it, in nudges of that size.
+_TIMES_DIFFERENCE = 4
+# How far a runtime's Sigmoid and its like may be off. They are approximated to an absolute error, not a relative one.
+APPROXIMATION = 2.0**-22
+# The most that this may come to in an output, relative to its channel. A logarithm behind a Sigmoid amplifies it.
+MOST_APPROXIMATION = 2.0**-16
+# Past this, a sum is too far off to be deployed, whatever the reason.
+_MOST_FOR_SUMS = 1e-3
+# A nudge that also redraws the rounding of a large sum of which the input is a small part, as behind a large bias.
+LARGE_NUDGE = 2.0**-16
+# A value jumps if a nudge and its opposite leave it this share of its noise, scaled to the nudge, from where it was.
+_JUMP = 0.5
+# An undecided float may be off by so many times the largest jump in its channel.
+TIMES_JUMP = 2
+# The nudge under which a value must jump to count as undecided. It is well above what rounding does to its scores.
+DECIDING_NUDGES = {DType.F64: 2.0**-30, DType.F32: 2.0**-15, DType.F16: 2.0**-6, DType.BF16: 2.0**-4}
+# The scores of a TopK or an argmax are themselves moved by this share of that nudge, a few units in their last place.
+SCORES_SHARE = 1 / 8
+# The share of an integer output that may flip, where no fine nudge can show which entries are undecided.
 _FLIPPED = {DType.F64: 0.0, DType.F32: 1e-3, DType.F16: 2e-2, DType.BF16: 1e-1}
+# An output counts as compared if this share of its values is.
+LEAST_COMPARED = 0.5
 
 
-def for_output(wanted: np.ndarray, precision: DType, longest_resized: int, levels: int = 0) -> float:
-    """An absolute tolerance for one float output. float32 coordinates cost more the longer a resized axis is."""
-    magnitudes = np.abs(wanted.astype(np.result_type(np.float32, wanted.dtype)))
-    size = float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0)) or 1e-3
-    coordinates = rounding_allowance(longest_resized) if precision is not DType.F64 else 0
-    return size * (_RELATIVE[precision] + coordinates + levels * _PER_LEVEL)
+def nudge_for(precision: DType) -> float:
+    """The relative change of its inputs that draws a source's roundings anew, if it computes in this type."""
+    return 2 * max(precision.epsilon, DType.F32.epsilon)
+
+
+def noise_scale(measured_in: DType, computed_in: DType) -> float:
+    """What a noise that was measured in one type must be multiplied by for another."""
+    return max(2 * computed_in.epsilon / nudge_for(measured_in), _FLOAT64_SHARE)
+
+
+def guessed_noise(typical: np.ndarray, largest: np.ndarray, precision: DType) -> np.ndarray:
+    """A stand-in for the noise, from the `typical` and the `largest` size in each value's row or channel."""
+    typical = np.where(typical > 0, typical, largest)
+    return np.asarray(nudge_for(precision) * np.minimum(_GUESS_OF_TYPICAL * typical, _GUESS_OF_LARGEST * largest))
+
+
+def for_jump(noise: np.ndarray, measured_in: DType, nudge: float) -> np.ndarray:
+    """How far from where it was a nudge and its opposite together may leave a value that moves smoothly."""
+    return np.asarray(noise * (_JUMP * nudge / nudge_for(measured_in)))
+
+
+def for_values(
+    sizes: np.ndarray, noise: np.ndarray, measured_in: DType, computed_in: DType, difference: float = 0.0
+) -> np.ndarray:
+    """How far floats of these `sizes` may be off. `difference` is the relative one of the resizes in front."""
+    times = _TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE
+    scale = times * noise_scale(measured_in, computed_in) + _TIMES_DIFFERENCE * difference / nudge_for(measured_in)
+    # Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores.
+    last_place = sizes * computed_in.epsilon / 2 + computed_in.smallest
+    return np.asarray(noise * scale + times * last_place)
+
+
+def for_sums(sizes: np.ndarray, typical: np.ndarray, terms: int) -> np.ndarray:
+    """What values of these `sizes` may lose in a float32 sum of so many `terms`, when it is taken one by one."""
+    # Roundings mostly cancel. Once the sum dwarfs its terms they lean one way, which ONNX Runtime shows from 10⁵ on.
+    share = min((math.sqrt(terms) + terms / 128) * DType.F32.epsilon, _MOST_FOR_SUMS)
+    # A value near zero is a difference of ordinary ones, whose mean size is three times the `typical` lower quartile.
+    return np.asarray(np.maximum(sizes, 3 * typical) * share)
+
+
+def for_mean(count: int) -> float:
+    """The root mean square that so many errors may have, in allowances. A few may all be large by chance."""
+    return _MEAN_SHARE * (1 + 4 / math.sqrt(count))
+
+
+def deciding_nudge(computed_in: DType, difference: float) -> float:
+    """The nudge that shows which values are undecided, behind resizes that differ by this much."""
+    return min(max(DECIDING_NUDGES[computed_in], _TIMES_DIFFERENCE * difference), DECIDING_NUDGES[DType.BF16])
+
+
+def for_unseen_resize(longest: int) -> float:
+    """The difference that is granted to resizes that can't be probed, as in an engine, by their longest axis."""
+    # Real kernels differ by a quarter of what the probes allow them.
+    return rounding_allowance(longest) / 4 if longest else 0.0
 
 
 def most_flipped(count: int, precision: DType) -> int:
-    """How many of a class map's `count` entries may differ."""
+    """How many of an integer output's `count` entries may differ, where the undecided ones aren't known."""
     return int(count * _FLIPPED[precision])
+
+
+def most_in_tail(count: int) -> int:
+    """How many of a smooth output's `count` values may jump. Half precision can round across a steep slope."""
+    return count // 200
+
+
+def for_shape_guard(wanted: np.ndarray, longest: int) -> float:
+    """An absolute tolerance for telling whether a graph took the source's branch. A check judges it more finely."""
+    magnitudes = np.abs(wanted.astype(np.result_type(np.float32, wanted.dtype)))
+    size = float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0)) or 1e-3
+    return size * (max(1e-4, 32 * DType.of(wanted.dtype).epsilon) + rounding_allowance(longest))
+
+
+# Inner tensors, as distances between fingerprints
+
+# Where two tensors count as the same one, and where as unrelated.
+SAME_INPUT = 1e-3
+UNRELATED_INPUT = 0.5
+# Where a layer's result is a wrong version of a tensor of the source, and where it is no version of it.
+NEAR_MISS = 0.35
+UNRELATED_LAYER = 0.9
+# Where a layer's result counts as the source's, if its noise isn't known.
+_SAME_LAYER = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e-2}
+# Where it does however little noise it has. In float32 that leaves room for an approximated Sigmoid.
+_LEAST_LAYER = {DType.F64: 1e-6, DType.F32: 1e-5, DType.F16: 1.3e-3, DType.BF16: 1e-2}
+_TIMES_LAYER_NOISE_IN_HALF = 2
+
+
+def for_layer(noise: float | None, measured_in: DType, computed_in: DType, difference: float) -> float:
+    """How far a layer's result may be from the source's, given how far one nudge moves that."""
+    if noise is None:
+        return _SAME_LAYER[computed_in] + difference
+    times = _TIMES_LAYER_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE
+    scaled = times * noise * max(noise_scale(measured_in, computed_in), 1)
+    return max(scaled, _LEAST_LAYER[narrowest(measured_in, computed_in)]) + difference
 
 
 # Diagnostics and preprocessing

@@ -229,7 +229,16 @@ class Resize:
         for index, table in tables.items():
             if table.inside is not None:
                 np.moveaxis(x, index, 0)[~table.inside] = self.fill
-        return x.astype(resize.output.dtype.numpy)
+        return resize._in_output_type(x)
+
+    def _in_output_type(self, x: np.ndarray) -> np.ndarray:
+        """Float sums in the output's type. A filtered integer is rounded and clipped, as a kernel does it."""
+        dtype = self.output.dtype
+        if not (dtype.is_float or self.only_copies):
+            truncates = isinstance(self.arithmetic, Floating) and self.arithmetic.truncates
+            levels = np.iinfo(dtype.numpy)
+            x = np.clip(x if truncates else np.floor(x + 0.5), levels.min, levels.max)
+        return x.astype(dtype.numpy)
 
     def _mesh(self, indices: Sequence[int], sizes: Sequence[np.ndarray]) -> Lengths:
         """Lengths that broadcast to every combination of these axes' sizes. The other axes are at their smallest."""

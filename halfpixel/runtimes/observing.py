@@ -6,6 +6,7 @@ Making a value an output changes what ONNX Runtime fuses, so a model's own outpu
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +14,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from halfpixel.errors import HalfpixelError
+from halfpixel.graph.branches import branches
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.constants import constant_of, is_stored
 from halfpixel.graph.subgraphs import Subgraph
+from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 
@@ -44,14 +49,57 @@ class ValueObserver:
         return OnnxRuntimeRunner(model, optimises=False)
 
 
+class PickObserver:
+    """Runs a model on the CPU, and gives the indices that each TopK, ArgMax and ArgMin picks.
+
+    Near ties hang on the last bit, so the model keeps its own outputs and is optimised as usual.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        model = model.clone()
+        picks = [node.outputs[-1] for node in model.graph if node.op_type in ("TopK", "ArgMax", "ArgMin")]
+        model.graph.outputs.extend([value for value in picks if not value.is_graph_output()])
+        self._names = [str(value.name) for value in picks]
+        self._runner = OnnxRuntimeRunner(model) if picks else None
+
+    def run(self, feeds: Tensors) -> list[np.ndarray]:
+        outputs = self._runner.run(feeds) if self._runner else {}
+        return [outputs[name] for name in self._names]
+
+
 def inner_tensors(model: ir.Model, feeds: Tensors) -> Iterator[tuple[ir.Node, np.ndarray]]:
-    """Each node's floating-point result, in the graph's order."""
+    """Each node's result, if it is a tensor of numbers, in the graph's order."""
     nodes = [node for node in model.graph if node.op_type != "Constant" and node.outputs and node.outputs[0].name]
     seen = ValueObserver(model, [node.outputs[0] for node in nodes]).run(feeds)
     for node in nodes:
         tensor = seen.pop(node.outputs[0])
-        if isinstance(tensor, np.ndarray) and "float" in tensor.dtype.name:
+        if isinstance(tensor, np.ndarray) and tensor.dtype.kind not in "OUSc":
             yield node, tensor
+
+
+def shapes_in(model: ir.Model, feeds: Tensors) -> dict[ir.Value, Sequence[int]]:
+    """The shape of each tensor of the main graph, without the memory that reading them all would take."""
+    stored = [
+        *model.graph.initializers.values(),
+        *(node.outputs[0] for node in model.graph if node.op_type == "Constant"),
+    ]
+    tensors = {value: ir.convenience.get_const_tensor(value) for value in stored}
+    known = {value: tensor.shape.numpy() for value, tensor in tensors.items() if tensor is not None}
+    known |= {value: feeds[str(value.name)].shape for value in real_inputs(model.graph)}
+
+    copy = model.clone()
+    originals = [value for node in model.graph for value in node.outputs]
+    pairs = zip(originals, [value for node in copy.graph for value in node.outputs], strict=True)
+    computed = {value: twin for value, twin in pairs if value not in known and isinstance(value.type, ir.TensorType)}
+    if not computed:
+        return known
+    builder = NodeBuilder("halfpixel_count", model.opset_imports[""])
+    shapes = [builder.node("Shape", [twin], np.int64).value for twin in computed.values()]
+    copy.graph.extend(builder.nodes)
+    copy.graph.outputs.clear()
+    copy.graph.outputs.extend(shapes)
+    found = OnnxRuntimeRunner(copy, optimises=False).run(feeds).values()
+    return known | {value: tuple(shape.tolist()) for value, shape in zip(computed, found, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -94,6 +142,21 @@ class SubgraphObserver:
             x = seen[subgraph.entry] if subgraph.entry else None
             sides = tuple(seen[value] for value in subgraph.side_inputs)
             runs.append(SubgraphRun(subgraph, x, seen[subgraph.exit], sides))
+        return runs
+
+
+class BranchObserver:
+    """Runs each branch and loop of a model that has resizes, and gives what passes through those."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._observers = [SubgraphObserver(branch.model, branch.resizes) for branch in branches(model)]
+
+    def run(self, feeds: Tensors) -> list[SubgraphRun]:
+        runs = []
+        for observer in self._observers:
+            # A branch needn't work on inputs that don't take it.
+            with suppress(HalfpixelError):
+                runs += observer.run(feeds)
         return runs
 
 

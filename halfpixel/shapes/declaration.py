@@ -11,6 +11,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError, located, suggest
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
+from halfpixel.shapes.seeded import noise, within
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
 
 # A value for each variable, by the variable's name.
@@ -111,8 +112,9 @@ class Declaration:
         return {name: variable.low for name, variable in self.variables.items()}
 
     def largest(self) -> Values:
-        """Each variable at its upper bound, or at a stand-in where it has none."""
-        return {name: variable.high or self._stand_in(variable) for name, variable in self.variables.items()}
+        """Each variable at its upper bound. One without a bound is at half as much again as it is preferred."""
+        preferred = self.preferred()
+        return {name: variable.high or (3 * preferred[name] + 1) // 2 for name, variable in self.variables.items()}
 
     def preferred(self) -> Values:
         """Each variable at its preferred value, or else in the middle of its range, or else at a stand-in."""
@@ -133,7 +135,7 @@ class Declaration:
         for name, variable in self.variables.items():
             # Nobody has said how small a model's input without a range may be.
             if variable.high is None:
-                low[name] = max(1, high[name] // 2)
+                low[name] = max(variable.low, self._stand_in(variable) // 2)
 
         odd = {}
         lopsided = {}
@@ -153,7 +155,14 @@ class Declaration:
     def seeded_inputs(self, values: Values, seed: int) -> Tensors:
         """Noise for every input, at the shapes that these values give. The same seed gives the same arrays."""
         rng = np.random.default_rng(seed)
-        return {name: noise(spec.dtype, spec.shape_at(values), rng) for name, spec in self.specs.items()}
+        inputs = {}
+        for name, spec in self.specs.items():
+            shape = spec.shape_at(values)
+            if spec.values:
+                inputs[name] = within(noise(DType.F32, shape, rng), spec.dtype, spec.values)
+            else:
+                inputs[name] = noise(spec.dtype, shape, rng)
+        return inputs
 
     def require_bounds(self, purpose: str) -> None:
         """Refuse an axis without an upper bound. `purpose` names what needs one, for the error."""
@@ -175,12 +184,9 @@ class Declaration:
         return max(variable.low, _SOME_BATCH if is_batch else _SOME_LENGTH)
 
 
-def noise(dtype: DType, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
-    """A random array: floats in [0, 1), any uint8 pixel, and otherwise 0 or 1, which suits an index or a mask."""
-    if dtype.is_float:
-        return np.asarray(rng.random(shape, np.float32)).astype(dtype.numpy, copy=False)
-    levels = 256 if dtype is DType.U8 else 2
-    return np.asarray(rng.integers(0, levels, shape, np.uint8)).astype(dtype.numpy, copy=False)
+def as_identifier(name: str) -> str:
+    """A dimension's name as a declaration can write it. Exporters use any text, such as `p2o.DynamicDimension.0`."""
+    return re.sub(r"\W|^(?=\d)", "_", name)
 
 
 def _variables(specs: Iterable[TensorSpec]) -> list[Variable]:
@@ -189,8 +195,7 @@ def _variables(specs: Iterable[TensorSpec]) -> list[Variable]:
 
 def _name_variables(input_name: str, spec: TensorSpec) -> TensorSpec:
     """Name each unnamed variable after its input and axis, as in `image_2`."""
-    # The name must be an identifier: only word characters, and no digit first.
-    stem = re.sub(r"\W|^(?=\d)", "_", input_name)
+    stem = as_identifier(input_name)
     named = {}
     for axis, dim in enumerate(spec.dims):
         if dim.variable and not dim.variable.name:

@@ -8,7 +8,7 @@ from numbers import Real
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.limits import MAX_NESTING, MAX_TEXT
 from halfpixel.shapes import xla
-from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec, Variable
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec, ValueRange, Variable
 
 _NUMBER = r"[0-9]{1,12}"
 # `<=8`, `224`, `128..1024`, or `128..512..1024` with the preferred size in the middle.
@@ -24,6 +24,10 @@ _PARENTHESES = re.compile(r"(?:shape\s*)?\((?P<inside>.*)\)", re.IGNORECASE | re
 _BRACKET_OR_COMMA = re.compile(r"[][(){}]|,")
 # A name may hold colons itself, as TensorFlow's do.
 _NAMED = re.compile(r"(?P<name>[^][(]+?)\s*[:=]\s*(?P<shape>[\w.]*\s*[\[(].*|[^][(:=]+)")
+# `0..255`, `-1.5..1.5` or `3`.
+_REAL = r"[-+−]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
+_VALUES = re.compile(rf"(?P<low>{_REAL})(?:\s*\.\.\s*(?P<high>{_REAL}))?", re.IGNORECASE)
+_IN = re.compile(r"(?<=[\s\])}])in(?=[\s(])", re.IGNORECASE)
 # Characters of one dimension that are read.
 _MAX_DIM_TEXT = 200
 
@@ -113,6 +117,10 @@ def _trtexec_shapes(text: str | None) -> dict[str, tuple[int, ...]]:
 
 def _parse_text(text: str, depth: int) -> list[TensorSpec]:
     """Read text in XLA's notation, a tuple of shapes, or a list of dimensions with or without parentheses."""
+    shape, *values = _IN.split(text, maxsplit=1)
+    # Inside a tuple's parentheses, the values belong to one of its members.
+    if values and shape.count("(") == shape.count(")"):
+        return [parse_shape(shape).with_values(_parse_values(values[0].strip()))]
     bracketed = _XLA.fullmatch(text)
     if bracketed:
         return [_parse_xla(bracketed)]
@@ -125,6 +133,19 @@ def _parse_text(text: str, depth: int) -> list[TensorSpec]:
     if not text or "[" in text or "]" in text:
         raise HalfpixelError(f"'{text:.80}' is not a shape; write one such as 'f32[1,3,224,224]'")
     return [_untyped(_split_dims(text))]
+
+
+def _parse_values(text: str) -> list[ValueRange]:
+    """Read what follows `in`: one range, or one for each element in parentheses."""
+    listed = _PARENTHESES.fullmatch(text)
+    ranges = []
+    for item in (listed and _split(listed["inside"])) or [text]:
+        match = _VALUES.fullmatch(item)
+        if match is None:
+            raise HalfpixelError(f"'{item:.80}' is not a range of values; write in 0..255, or in (1,3,8..64,8..64)")
+        low, high = (float(end.replace("−", "-")) for end in (match["low"], match["high"] or match["low"]))
+        ranges.append(ValueRange(low, high))
+    return ranges
 
 
 def _parse_xla(match: re.Match[str]) -> TensorSpec:

@@ -65,8 +65,30 @@ class DType(Enum):
         """The gap between 1 and the next float, or zero for a type that is not a float."""
         return float(np.spacing(self.numpy.type(1))) if self.is_float else 0.0
 
+    @property
+    def smallest(self) -> float:
+        """The smallest float above zero."""
+        return float(np.nextafter(self.numpy.type(0), self.numpy.type(1)))
+
+    @property
+    def is_half(self) -> bool:
+        return self in (DType.F16, DType.BF16)
+
+    def holds(self, number: float) -> bool:
+        """Whether the number is within the type's range, and whole if the type is an integer."""
+        if self.is_float:
+            return abs(number) <= float(np.nextafter(self.numpy.type(np.inf), self.numpy.type(0)))
+        if self is DType.PRED:
+            return number in (0, 1)
+        return number % 1 == 0 and np.iinfo(self.numpy).min <= number <= np.iinfo(self.numpy).max
+
     def __str__(self) -> str:
         return self.name.lower()
+
+
+def narrowest(*dtypes: DType) -> DType:
+    """The float type that rounds most among these. Other types don't count, and without any it is float32."""
+    return max((dtype for dtype in dtypes if dtype.is_float), key=lambda dtype: dtype.epsilon, default=DType.F32)
 
 
 @dataclass(frozen=True)
@@ -177,6 +199,22 @@ UNKNOWN = Dim(variable=Variable())
 
 
 @dataclass(frozen=True)
+class ValueRange:
+    """The values that an input's elements take, with both ends included."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low <= self.high < math.inf:
+            raise HalfpixelError(f"the values {self.low:g}..{self.high:g} must be finite, and rise")
+
+    def __str__(self) -> str:
+        ends = dict.fromkeys([self.low, self.high])
+        return "..".join(repr(float(end)).removesuffix(".0") for end in ends)
+
+
+@dataclass(frozen=True)
 class TensorSpec:
     """A tensor's element type and dimensions. It prints in XLA's notation, as `f32[1,3,8..64,8..64]`."""
 
@@ -184,6 +222,8 @@ class TensorSpec:
     dims: tuple[Dim, ...]
     # `1x3x8x8` states no type: it is float32 unless the model knows better.
     states_dtype: bool = field(default=True, compare=False)
+    # What a declaration says of an input's values: nothing, one range for all, or one for each element of a vector.
+    values: tuple[ValueRange, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.rank > MAX_RANK:
@@ -214,6 +254,23 @@ class TensorSpec:
     def with_dims(self, changed: Mapping[int, Dim]) -> TensorSpec:
         """A copy with some dimensions replaced, by axis."""
         return replace(self, dims=tuple(changed.get(axis, dim) for axis, dim in enumerate(self.dims)))
+
+    def with_values(self, values: Sequence[ValueRange]) -> TensorSpec:
+        """A copy that takes these values, which must suit its shape, and its type if it states one."""
+        if len(values) > 1 and self.dims != (Dim(len(values)),):
+            raise HalfpixelError(f"{len(values)} values are listed for {self}; give one range for all its elements")
+        for each in values if self.states_dtype else ():
+            if not all(map(self.dtype.holds, (each.low, each.high))):
+                raise HalfpixelError(f"{self} can't hold the values {each}")
+        return replace(self, values=tuple(values))
+
+    @property
+    def declared(self) -> str:
+        """The shape with its values, as a declaration writes them: `s64[2] in 12..64`."""
+        if not self.values:
+            return str(self)
+        listed = ",".join(map(str, self.values))
+        return f"{self} in ({listed})" if len(self.values) > 1 else f"{self} in {listed}"
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.dims))}]"

@@ -74,11 +74,14 @@ def _of_artefact(request: Request, names: Sequence[str]) -> Mapping[str, TensorS
 
 
 def _if_usable(spec: TensorSpec | None, own: TensorSpec | None, example: TensorSpec | None) -> TensorSpec | None:
-    """An artefact's shape counts if the model takes it, and if it has bounds or is all that there is."""
-    if spec is None or not _holds(own, spec):
+    """An artefact's shape counts if the model takes it and the example fits it, unless the model's own says more."""
+    if spec is None or not _holds(own, spec) or (example and not _holds(spec, example) and not _has_bounds(spec)):
         return None
-    has_bounds = all(dim.largest for dim in spec.dims)
-    return spec if has_bounds or not (own or example) else None
+    return spec if _has_bounds(spec) or own is None else None
+
+
+def _has_bounds(spec: TensorSpec) -> bool:
+    return all(dim.largest for dim in spec.dims)
 
 
 def _settle(name: str, stated: TensorSpec | None, own: TensorSpec | None, example: TensorSpec | None) -> TensorSpec:
@@ -88,7 +91,7 @@ def _settle(name: str, stated: TensorSpec | None, own: TensorSpec | None, exampl
             raise HalfpixelError(f"input '{name}' needs example_inputs or a shape, such as --shape 'f32[1,3,224,224]'")
         return known
     if known is not None and not stated.states_dtype:
-        stated = TensorSpec(known.dtype, stated.dims)
+        stated = TensorSpec(known.dtype, stated.dims).with_values(stated.values)
     if not _holds(own, stated):
         raise HalfpixelError(f"input '{name}' is declared as {stated}, but the model takes {own}")
     return stated

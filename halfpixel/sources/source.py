@@ -11,7 +11,9 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.operators import Location
+from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType, narrowest
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, named, renamed
 from halfpixel.sources.request import Request
@@ -31,6 +33,10 @@ class ObservedCall:
         output: What came out.
         rerun: The same call, in the real framework, on another input of that shape.
         levels: By how many levels a right graph's integer result may differ.
+        rules: Gives our own description of the call. It only says which sizes are worth trying.
+        is_replaceable: Whether the source goes on with a result that the observer returns.
+        is_formula: Whether our table stood in for the kernel.
+        reaches: The outputs that follow from it, where the source can tell without a run.
     """
 
     location: Location
@@ -39,14 +45,44 @@ class ObservedCall:
     output: np.ndarray
     rerun: Callable[[np.ndarray], np.ndarray]
     levels: int = 0
+    rules: Callable[[], Resize] | None = None
+    is_replaceable: bool = False
+    is_formula: bool = False
+    reaches: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A TopK or an argmax that the source ran. `indices` have the rank of the `scores`, and pick along `axis`."""
+
+    scores: np.ndarray
+    indices: np.ndarray
+    axis: int
+    picks_largest: bool
 
 
 @dataclass(frozen=True)
 class Observer:
-    """Is told of each `resize` that a source runs, and of each floating-point `tensor`. Either may be left out."""
+    """Is told what a source computes on its way. Each part may be left out.
 
-    resize: Callable[[ObservedCall], None] | None = None
+    Attributes:
+        resize: Is told of each resize. It may return another result, for a call that is replaceable.
+        tensor: Is told of each tensor.
+        ranking: Is told of each ranking, where the framework shows them. It may return other indices.
+        compared: Changes the floats that are about to be compared with something, where the framework shows that.
+        inputs: Changes the inputs as the model gets them, behind its pipeline if it has one.
+    """
+
+    resize: Callable[[ObservedCall], np.ndarray | None] | None = None
     tensor: Callable[[Location, np.ndarray], None] | None = None
+    ranking: Callable[[Ranking], np.ndarray | None] | None = None
+    compared: Callable[[np.ndarray], np.ndarray] | None = None
+    inputs: Callable[[Tensors], Tensors] | None = None
+
+    def told_of(self, call: ObservedCall) -> np.ndarray:
+        """Tell of a resize, and return the result that the source goes on with."""
+        replacement = self.resize(call) if self.resize else None
+        return call.output if replacement is None else replacement
 
 
 class Source(ABC):
@@ -70,8 +106,12 @@ class Source(ABC):
         """The source as an ONNX graph of this opset. An ONNX file keeps its own."""
 
     @abstractmethod
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors: ...
+
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         """Run the real thing. Raises `UnavailableError` where its framework is missing."""
+        observer = observer or Observer()
+        return self._run(observer.inputs(inputs) if observer.inputs else inputs, observer)
 
     def export_resizes(self, opset: int) -> Export:
         """A graph that has all of the source's resizes, for `explain`, even if the rest can't be exported."""
@@ -81,6 +121,21 @@ class Source(ABC):
     def is_real(self) -> bool:
         """False where a formula stands in for a kernel that can't run here."""
         return True
+
+    @property
+    def precision(self) -> DType:
+        """The narrowest float type that it computes in, as far as we can tell."""
+        return narrowest(*(spec.dtype for spec in self.declaration.specs.values()))
+
+    @property
+    def checks_indices(self) -> bool:
+        """Whether an index that is out of range only makes it raise, so that trying shows which integers it takes."""
+        return False
+
+    @property
+    def hides_resizes(self) -> bool:
+        """Whether it is known to have resizes in branches or loops, of which an observer isn't told."""
+        return False
 
     def all_examples(self) -> list[Tensors]:
         """Every set of example inputs. Each must fit the declaration."""

@@ -97,8 +97,8 @@ def test_branches_and_loops():
     assert [decision.form for decision in result.resizes] == ["Gather + weighted sum"] * 2
     for x in (noise(1, 2, 12, 17) + shift for shift in (-1, 1)):
         assert_close(run(result, x), run(model, x))
-    unpaired = assert_parity(model, result).backends[0].resizes
-    assert {(resize.node, resize.status) for resize in unpaired} == {("a", "unpaired"), ("b", "unpaired")}
+    decided = assert_parity(model, result).backends[0].resizes
+    assert {(resize.node, resize.method) for resize in decided} == {("a", "weights"), ("b", "weights")}
 
 
 @pytest.mark.parametrize("calls", [1, 2])

@@ -48,7 +48,11 @@ class TestResizes:
         for node in wrong.model.graph.node:
             del node.metadata_props[:]
         report = verdict(ANTIALIAS, wrong)
-        assert (report.passed, report.backends[0].resizes[0].status) == (False, "unpaired")
+        assert (report.passed, report.backends[0].resizes[0].status) == (False, "not decided")
+        right = halfpixel.to_onnx(ANTIALIAS)
+        for node in right.model.graph.node:
+            del node.metadata_props[:]
+        assert assert_parity(ANTIALIAS, right).backends[0].resizes[0].method == "weights"
 
     def test_shift_on_an_axis_that_keeps_its_length(self):
         same = {"framework": "torch", "input": "f32[1,2,20,20]", "mode": "bicubic"}
@@ -85,7 +89,7 @@ class TestResizes:
 
 class TestOutputs:
     def test_tolerance_follows_the_size_of_the_output(self):
-        assert verdict(elementwise("Mul", 1e4), elementwise("Mul", 1e4 + 0.1)).passed
+        assert verdict(elementwise("Mul", 1e4), elementwise("Mul", 1e4 + 0.002)).passed
         assert not verdict(elementwise("Mul", 1e-6), elementwise("Mul", 2e-6)).passed
 
     def test_given_tolerances_replace_the_default(self):
@@ -116,7 +120,7 @@ class TestOutputs:
 
     def test_run_that_compared_nothing_is_no_pass(self):
         report = verdict(elementwise(constant=np.nan), elementwise(constant=np.nan))
-        assert (report.passed, report.status) == (False, "not run")
+        assert (report.passed, report.status) == (False, "not decided")
 
     def test_only_some_outputs(self):
         def two(constant):
@@ -201,7 +205,7 @@ class TestRecordings:
         with zipfile.ZipFile(tmp_path / "case.rec") as archive:
             assert not any(np.lib.format.read_array(archive.open(name)).dtype.hasobject for name in archive.namelist())
 
-    def test_gives_the_same_report_as_the_source(self, tmp_path):
+    def test_gives_the_same_results_as_the_source(self, tmp_path):
         for case in (
             BILINEAR,
             {"framework": "pillow", "input": "u8[20,30,3]", "size": [9, 9]},
@@ -209,7 +213,9 @@ class TestRecordings:
         ):
             halfpixel.record(case).save(tmp_path / "a")
             result = halfpixel.to_onnx(case)
-            assert verdict(tmp_path / "a", result) == verdict(case, result)
+            recorded, live = (verdict(source, result).backends[0] for source in (tmp_path / "a", case))
+            assert recorded.resizes == live.resizes
+            assert [(each.status, each.error) for each in recorded.outputs] == [("passed", live.outputs[0].error)]
 
 
 class TestReports:
@@ -223,7 +229,7 @@ class TestReports:
 
     def test_json_opens_again_whole(self, report):
         document = json.loads(report.to_json())
-        assert (document["version"], document["passed"], document["culprit"]) == (1, False, self.NAME)
+        assert (document["version"], document["passed"], document["culprit"]) == (2, False, self.NAME)
         assert Report.from_json(report.to_json()) == report
 
     def test_junit(self, report):

@@ -128,7 +128,7 @@ def test_nearest_ties_of_the_plain_exporter():
 def test_adaptive_pooling_pairs_with_a_pooling_node():
     model = nn.Sequential(nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(3), nn.AdaptiveAvgPool2d(1))
     report = assert_parity(model, plain_export(model, noise(1, 2, 18, 18)))
-    assert [resize.status for resize in report.backends[0].resizes] == ["passed"] * 2
+    assert [resize.status for resize in report.backends[0].resizes] == ["passed"]
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

@@ -13,6 +13,8 @@ from tests.support import ROOT, SEGMENTER
 
 STORED = ROOT / "fixtures" / "stored"
 MODEL = STORED / "format-1.segmenter.onnx"
+# Its dimension is called p2o.DynamicDimension.0, which becomes an identifier when it is opened.
+PADDLE = STORED / "format-1.paddle.recording"
 
 
 def check(*arguments, **options):
@@ -56,13 +58,40 @@ def test_pipeline_and_its_recording():
     assert check(recording, wrong).culprit == "preprocess/resize"
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*.recording")), ids=lambda path: path.name)
+def holds(new, old):
+    """Whether a document has all that the old one had. It may have further fields."""
+    if isinstance(old, dict):
+        return all(key == "version" or holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return np.array_equal(new, old)
+
+
+def contents(recording):
+    """The manifest, with each array in the place of its name."""
+    with np.load(recording) as archive:
+
+        def with_array(entry):
+            return entry | {"name": archive[entry["name"]]} if entry.get("kind") == "array" else entry
+
+        return json.loads(archive["halfpixel_recording"].tobytes(), object_hook=with_array)
+
+
+@pytest.mark.parametrize("path", sorted(set(STORED.glob("*.recording")) - {PADDLE}), ids=lambda path: path.name)
 def test_recording_loses_nothing_when_it_is_opened(path, tmp_path):
     Recording.load(path).save(tmp_path / "again")
-    with np.load(path) as stored, np.load(tmp_path / "again") as again:
-        assert stored.files == again.files
-        for name in stored.files:
-            np.testing.assert_array_equal(again[name], stored[name], strict=True)
+    assert holds(contents(tmp_path / "again"), contents(path))
+
+
+def test_format_2_holds_the_noise_and_the_near_ties():
+    (trial,) = Recording.load(STORED / "format-2.recording").trials()
+    assert 0 < trial.reruns.noise["scores"].values.max() < 1e-5
+    assert 0 < np.mean(trial.reruns.jumps(2**-4).sizes["classes"] > 0) < 0.5
+    assert check(STORED / "format-2.recording", STORED / "format-2.classes.onnx").passed
+
+
+def test_format_1_with_an_exporters_name_for_a_dimension():
+    assert check(PADDLE, STORED / "format-1.paddle.onnx").passed
 
 
 def test_recording_from_a_later_release_is_named(tmp_path):
@@ -74,7 +103,7 @@ def test_recording_from_a_later_release_is_named(tmp_path):
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.report.json")), ids=lambda path: path.name)
 def test_report_loses_nothing_when_it_is_opened(path):
     text = path.read_text()
-    assert json.loads(Report.from_json(text).to_json()) == json.loads(text)
+    assert holds(json.loads(Report.from_json(text).to_json()), json.loads(text))
 
 
 def test_failed_report_is_still_shown():

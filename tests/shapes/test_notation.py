@@ -144,3 +144,25 @@ def test_any_text_or_bytes_is_a_shape_that_prints_back_or_our_own_error():
         parsed += 1
         assert [parse_shape(str(spec)) for spec in specs] == specs, "".join(text)
     assert parsed > 1000
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["f32[1,3,H=8..64,W=8..64] in 0..255", "s64[2] in 12..64", "s64[4] in (1,3,8..64,8..64)", "f32[9] in -2.5..1e+20"],
+)
+def test_values_are_read_and_written_back(text):
+    assert parse_shape(text).declared == text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("f32[4] in 9..1", "rise"),
+        ("u8[4] in 0..256", "can't hold"),
+        ("s64[4] in 0..0.5", "can't hold"),
+        ("s64[3] in (1,2)", "2 values are listed"),
+    ],
+)
+def test_values_that_make_no_sense_are_refused(text, cause):
+    with pytest.raises(HalfpixelError, match=cause):
+        parse_shape(text)

@@ -109,7 +109,7 @@ def test_command_line_takes_image_files(tmp_path):
     ):
         done = command(*arguments, *given, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        assert "worst of 2: given" in done.stdout
+        assert "on 2 sets of inputs" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ class LowerMarkersPass(Pass):
         marked, taken = markers.marked(model), names_in(all_nodes(model))
         for node, operator in marked.items():
             lowering = lowering_of(operator, node, context)
-            self._log.decisions.append(lowering.decision())
+            if operator.is_listed:
+                self._log.decisions.append(lowering.decision())
             prefix = node.name or "resize"
             builder = NodeBuilder(prefix, context.opset, has_float64=self._target.has_float64, taken=taken)
             with located(str(operator.location) or label(node)):

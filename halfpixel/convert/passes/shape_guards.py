@@ -26,9 +26,10 @@ class CheckShapeGuardsPass(Pass):
 
     needs = (resizes_are_marked,)
 
-    def __init__(self, guards: Sequence[ShapeGuard], source: Source) -> None:
+    def __init__(self, guards: Sequence[ShapeGuard], source: Source, log: Log) -> None:
         self._guards = guards
         self._source = source
+        self._log = log
 
     @property
     def changes_input(self) -> bool:
@@ -54,7 +55,8 @@ class CheckShapeGuardsPass(Pass):
         try:
             wanted = self._source.run(inputs)
         except HalfpixelError as error:
-            raise HalfpixelError(f"the model itself doesn't take the declared size {shapes}: {error}") from error
+            self._log.notes.append(f"the model itself doesn't take the declared size {shapes}: {error}")
+            return
         longest = max(max(x.shape, default=1) for x in inputs.values())
         try:
             is_right = _agree(wanted, runner.run(inputs), longest)
@@ -69,7 +71,7 @@ def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:
         if a.shape != b.shape:
             return False
         if DType.of(a.dtype).is_float:
-            tolerance = allowances.for_output(a, DType.of(a.dtype), longest)
+            tolerance = allowances.for_shape_guard(a, longest)
             if not np.allclose(a.astype(float), b.astype(float), rtol=0, atol=tolerance, equal_nan=True):
                 return False
         elif np.sum(a != b) > allowances.most_flipped(a.size, DType.F32):

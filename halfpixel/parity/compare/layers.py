@@ -1,52 +1,150 @@
-"""Where the resizes are right and the outputs are not: find the first node that differs from the source."""
+"""Compare the inner tensors of the two sides: find the first node that differs, and each module's error."""
+
+from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.operators import Location
-from halfpixel.graph.traversal import downstream, upstream
+from halfpixel.graph.traversal import contributors, downstream
+from halfpixel.graph.values import label, real_inputs
+from halfpixel.parity.report.results import LayerResult
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import inner_tensors
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 
+# Exporters add many such nodes of their own.
+_MOVES = ("Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Identity")
+
 
 @dataclass(frozen=True)
 class TracedTensor:
-    """A tensor that the source computed on its way, and where."""
+    """A tensor that the source computed on its way, and where.
+
+    `noise` is how far a nudge of the inputs moves its fingerprint in the type `measured_in`, if that is known.
+    """
 
     location: Location
     tensor: Fingerprint
+    noise: float | None = None
+    measured_in: DType = DType.F32
 
 
-def first_difference(
-    model: ir.Model, feeds: Tensors, trace: Sequence[TracedTensor], precision: DType
-) -> tuple[ir.Node, Location] | None:
-    """The first node whose result is not the source's, with the place in the source that is nearest to it.
+@dataclass(frozen=True)
+class _Twin:
+    """A node's result, and the source's nearest tensor with its `position` in the trace."""
 
-    An exporter splits and fuses operators, so many nodes have no twin in the source even in a right graph.
+    node: ir.Node
+    own: Fingerprint
+    position: int
+    distance: float
+    is_same: bool
 
-    Such a node leads to a later one that has. The first node that has none, and leads to none, is the culprit.
+
+class Layers:
+    """The inner tensors of both sides on one set of inputs.
+
+    Args:
+        model: The graph.
+        feeds: Its inputs.
+        trace: The source's tensors.
+        precision: The narrowest type that the graph computes in.
+        difference: How far its resizes are from the source's, where they have passed.
     """
-    by_size = defaultdict(list)
-    for traced in trace:
-        by_size[math.prod(traced.tensor.shape)].append(traced)
-    carrying = downstream([value for value in model.graph.inputs if not value.is_initializer()])
-    unmatched, confirmed = [], []
-    for node, tensor in inner_tensors(model, feeds):
-        own = Fingerprint.of(tensor)
-        if node.outputs[0] not in carrying or not own.sums.any() or not by_size[tensor.size]:
-            continue
-        nearest = min(by_size[tensor.size], key=lambda traced: own.distance(traced.tensor))
-        if own.distance(nearest.tensor) <= allowances.SAME_LAYER[precision]:
-            confirmed.append(node)
-        else:
-            unmatched.append((node, nearest.location))
-    # A wrong value can still have the right shape.
-    cleared = upstream((node.outputs[0] for node in confirmed), stops_at=lambda node: node.op_type == "Shape")
-    return next(((node, location) for node, location in unmatched if node not in cleared), None)
+
+    def __init__(
+        self, model: ir.Model, feeds: Tensors, trace: Sequence[TracedTensor], precision: DType, difference: float
+    ) -> None:
+        self._model = model
+        self._trace = trace
+        by_size = defaultdict(list)
+        for position, traced in enumerate(trace):
+            by_size[math.prod(traced.tensor.shape)].append(position)
+        sums = {size: np.array([trace[at].tensor.sums for at in positions]) for size, positions in by_size.items()}
+
+        self._twins = []
+        carrying = downstream(real_inputs(model.graph))
+        for node, tensor in inner_tensors(model, feeds):
+            if node.outputs[0] not in carrying or tensor.size not in sums:
+                continue
+            own = Fingerprint.of(tensor)
+            position = by_size[tensor.size][int(np.linalg.norm(sums[tensor.size] - own.sums, axis=1).argmin())]
+            traced = trace[position]
+            distance = own.distance(traced.tensor)
+            allowed = allowances.for_layer(traced.noise, traced.measured_in, precision, difference)
+            # Zeros are like any other zeros, and confirm nothing.
+            if own.sums.any() or (distance > allowed and tensor.dtype != bool):
+                self._twins.append(_Twin(node, own, position, distance, is_same=distance <= allowed))
+
+    def first_difference(self, outputs: Collection[str]) -> tuple[ir.Node, Location] | None:
+        """The first node on the way to these outputs whose result is not the source's, and its place in the source.
+
+        An exporter splits and fuses operators, so many nodes have no twin even in a right graph. Such a node leads to
+        a later one that has. So the culprit is the first that leads to none, or that narrowly misses a tensor of the
+        source for which no other node stands: a norm or a residual sum further on may hide what it did.
+        """
+        on_the_way = contributors(value for value in self._model.graph.outputs if value.name in outputs)
+        same = [twin for twin in self._twins if twin.is_same]
+        cleared = contributors(twin.node.outputs[0] for twin in same)
+        nearest = {twin.position: twin for twin in sorted(self._twins, key=lambda twin: -twin.distance)}
+
+        def is_wrong(twin: _Twin) -> bool:
+            misses_narrowly = twin.distance < allowances.NEAR_MISS and nearest[twin.position].distance == twin.distance
+            return twin.node in on_the_way and not twin.is_same and (misses_narrowly or twin.node not in cleared)
+
+        wrong = [twin for twin in self._twins if is_wrong(twin)]
+        # Small scores beside large boxes may be wrong, and the Concat of the two still be near enough.
+        joined = {value.producer() for node in on_the_way if node.op_type == "Concat" for value in node.inputs if value}
+        hidden = [twin for twin in reversed(self._twins) if twin.node in joined and not twin.is_same]
+        culprit = next((twin for twin in (*wrong, *hidden) if self._can_be_blamed(twin, same)), None)
+        return None if culprit is None else (culprit.node, self._trace[self._place_of(culprit, same)].location)
+
+    def by_module(self) -> list[LayerResult]:
+        """For each of the source's modules, the last of its tensors for which a node stands."""
+        first = self.first_difference([str(value.name) for value in self._model.graph.outputs])
+        affected = downstream(first[0].outputs) if first else set()
+        related = [
+            twin
+            for twin in self._twins
+            if twin.is_same or (twin.node.outputs[0] in affected and twin.distance < allowances.UNRELATED_LAYER)
+        ]
+        last: dict[str, _Twin] = {}
+        for twin in sorted(related, key=lambda twin: (twin.position, -twin.distance, twin.node.op_type not in _MOVES)):
+            module = self._trace[twin.position].location.path or "(the model)"
+            last.pop(module, None)
+            last[module] = twin
+        results = []
+        for module, twin in last.items():
+            cosine = twin.own.cosine(self._trace[twin.position].tensor)
+            results.append(LayerResult(module=module, node=label(twin.node), error=twin.distance, cosine=cosine))
+        return results
+
+    def _can_be_blamed(self, twin: _Twin, same: Sequence[_Twin]) -> bool:
+        """A node that only moves values is blamed only if the source's next tensor has its shape."""
+        if twin.node.op_type not in _MOVES:
+            return True
+        following = self._following(twin, same)
+        return following is not None and self._trace[following].tensor.shape == twin.own.shape
+
+    def _place_of(self, twin: _Twin, same: Sequence[_Twin]) -> int:
+        """Where a wrong node belongs in the trace. A result that is far off may be nearest to any tensor."""
+        following = None if twin.distance < allowances.NEAR_MISS else self._following(twin, same)
+        return twin.position if following is None else following
+
+    def _following(self, twin: _Twin, same: Sequence[_Twin]) -> int | None:
+        """The position of the first tensor after those that the node reads, for which no right node stands."""
+        reads = [other for other in same if other.node.outputs[0] in twin.node.inputs]
+        if not reads:
+            return None
+        claimed = {self._trace[other.position].tensor.sums.tobytes() for other in same}
+        later = range(max(other.position for other in reads) + 1, len(self._trace))
+        size = math.prod(twin.own.shape)
+        tensors = ((position, self._trace[position].tensor) for position in later)
+        return next((at for at, x in tensors if math.prod(x.shape) == size and x.sums.tobytes() not in claimed), None)

@@ -1,93 +1,136 @@
-"""Compare a model's outputs: shapes, types, the places of NaN, and then the values."""
+"""Compare one output's values with the source's, each within its own allowance."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from halfpixel.parity.compare.rules import GivenTolerance
+from halfpixel.parity.compare.arrays import loudest_slice, widened
+from halfpixel.parity.compare.reordering import reordered
 from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.resize import allowances
-from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.shapes.specs import DType
+
+REAL_INPUTS = "give real inputs with --inputs"
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One output of the source in one trial, with all that its allowance depends on.
+class Undecided:
+    """The values of an output that may jump.
 
     Attributes:
-        name: What the report calls the output.
-        trial: What it calls the inputs.
-        wanted: The source's value.
-        tolerance: The user's own tolerance, if there is one.
-        precision: The narrowest type that the artefact computes in.
-        longest_resized: The length of the longest axis that the source resized.
-        levels: How far the source's resizes of integers may be off, or None if it has none.
+        jumps: How far each does in the source, or None if that isn't known and any may.
+        most: How many may differ, where the jumps alone would excuse too many.
+        is_ranked: Whether its rows are picked by a score, so that near ties change their order.
     """
 
-    name: str
-    trial: str
-    wanted: np.ndarray
-    tolerance: GivenTolerance | None
-    precision: DType
-    longest_resized: int
-    levels: int | None
+    jumps: np.ndarray | None
+    most: int | None
+    is_ranked: bool
 
-    def against(self, found: np.ndarray | None, undecided: np.ndarray | None = None) -> OutputResult:
-        """Judge the artefact's value. `undecided` marks ranks of a TopK that are ties, along the first axes."""
-        wanted, result = self.wanted, OutputResult(status=Status.FAILED, name=self.name, trial=self.trial)
-        if found is None:
-            result.cause = "the graph has no such output"
-        elif not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray) or wanted.dtype.kind in "OUS":
-            result.status, result.cause = Status.NOT_RUN, "it is not a tensor of numbers"
-        elif (wanted.shape, wanted.dtype) != (found.shape, found.dtype):
-            result.cause = f"it is {TensorSpec.of(wanted)} in the source, {TensorSpec.of(found)} in the graph"
-        else:
-            self._judge_values(result, found, undecided)
+    @property
+    def mask(self) -> np.ndarray:
+        return np.array(True) if self.jumps is None else self.jumps > 0
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What an output is held to.
+
+    Attributes:
+        expected: The source's values, as they are with the artefact's own resizes where those have passed.
+        per_value: How far from that each value may be.
+        limits_mean: Whether the errors must also be well inside it on average, as rounding errors are.
+        undecided: The values that may jump besides.
+        reported_from: The source's values with its own resizes, from which the error is then reported.
+    """
+
+    expected: np.ndarray
+    per_value: np.ndarray
+    limits_mean: bool = False
+    undecided: Undecided | None = None
+    reported_from: np.ndarray | None = None
+
+
+def compare(blank: OutputResult, found: np.ndarray, allowance: Allowance) -> OutputResult:
+    """Fill in a result for an array of the expected shape and type."""
+    result = blank.model_copy(update={"status": Status.FAILED})
+    errors, misplaced = _errors(allowance.expected, found)
+    if misplaced.any():
+        result.cause = f"{misplaced.sum()} of {found.size} values are NaN or infinite on one side only"
+        return result
+    counted = np.isfinite(widened(found))
+    if not counted.any():
+        result.status, result.cause = Status.NOT_RUN, "it has no finite value to compare"
+        result.remedy = REAL_INPUTS
         return result
 
-    def _judge_values(self, result: OutputResult, found: np.ndarray, undecided: np.ndarray | None) -> None:
-        dtype = DType.of(found.dtype)
-        wide: type[np.floating] = np.float32 if dtype.is_float and dtype is not DType.F64 else np.float64
-        a, b = self.wanted.astype(wide, copy=False), found.astype(wide, copy=False)
-        counted = np.ones((), bool)
-        if undecided is not None:
-            counted = ~undecided.reshape(undecided.shape + (1,) * (a.ndim - undecided.ndim))
-        finite = np.isfinite(a) & np.isfinite(b)
-        misplaced = ~finite & ~((a == b) | (np.isnan(a) & np.isnan(b)))
-        if not (counted & finite).any() and not misplaced.any():
-            result.status = Status.NOT_RUN
-            result.cause = "it has no finite value to compare" if undecided is None else "all its ranks are ties"
-            return
+    allowed = np.broadcast_to(allowance.per_value, found.shape)
+    wrong = errors > allowed
+    moved = excused = np.zeros_like(wrong)
+    if allowance.undecided and wrong.any():
+        moved, excused = _explained(found, errors, wrong, allowance, allowance.undecided)
+    unexplained = wrong & ~(moved | excused)
+    counted = counted & ~(moved | excused)
+    # A row that has changed places may happen to land within its allowance, and that is no rounding error.
+    undecided = allowance.undecided
+    steady = counted & ~undecided.mask if undecided and undecided.is_ranked else counted
 
-        with np.errstate(invalid="ignore", over="ignore"):
-            # float64 can't tell all 64-bit integers apart.
-            differences = np.abs(a - b) if dtype.is_float else np.maximum(np.abs(a - b), self.wanted != found)
-        errors = np.where(finite & counted, differences, 0)
-        allowed, may_flip = self._allowance(np.where(finite, a, 0) if self.tolerance else a)
-        result.error, result.allowed = float(errors.max()), float(np.max(allowed))
-        wrong = int(np.sum(errors > allowed))
-        if count := int(np.sum(misplaced & counted)):
-            result.cause = f"{count} of {a.size} values are NaN or infinite on one side only"
-        elif wrong > may_flip:
-            result.cause = f"{wrong} of {a.size} values differ, by up to {result.error:.3g}"
-            result.heat = pictures.heat(errors)
-        else:
-            result.status = Status.PASSED
-            if wrong:
-                result.cause, result.error = f"{wrong} of {a.size} entries flipped, of {may_flip} allowed", None
-            if undecided is not None:
-                result.cause = f"{int(undecided.sum())} of {undecided.size} ranks are ties, and were left out"
+    wanted = allowance.expected if allowance.reported_from is None else allowance.reported_from
+    shift, _ = _errors(wanted, allowance.expected)
+    distances = np.where(unexplained if unexplained.any() else counted, _errors(wanted, found)[0], 0)
+    worst = int(distances.argmax())
+    result.error, result.allowed = float(distances.flat[worst]), float(allowed.flat[worst] + shift.flat[worst])
+    if unexplained.any():
+        result.cause = f"{unexplained.sum()} of {found.size} values differ, by up to {result.error:.3g}"
+        result.heat = pictures.heat(np.where(moved | excused, 0, errors))
+    elif allowance.limits_mean and (excess := _mean_excess(errors[steady], allowed[steady])) > 1:
+        result.cause = f"its values are off by {excess:.2g} times what rounding explains on average"
+        result.heat = pictures.heat(errors)
+    elif excused.mean() > 1 - allowances.LEAST_COMPARED:
+        result.status, result.error, result.remedy = Status.NOT_RUN, None, REAL_INPUTS
+        result.cause = f"{excused.sum()} of {found.size} values differ at near ties in the source, which is most"
+    else:
+        result.status = Status.PASSED
+        if wrong.any():
+            result.cause = f"{wrong.sum()} of {found.size} values differ where the source has a near tie"
+    return result
 
-    def _allowance(self, values: np.ndarray) -> tuple[np.ndarray | np.float64, int]:
-        """How far each of the source's `values` may be missed, and how many may be missed altogether."""
-        dtype = DType.of(self.wanted.dtype)
-        if self.tolerance:
-            return self.tolerance.atol + self.tolerance.rtol * np.abs(values), 0
-        if dtype.is_float:
-            narrowest = max(self.precision, dtype, key=lambda kind: kind.epsilon)
-            return np.float64(allowances.for_output(self.wanted, narrowest, self.longest_resized, self.levels or 0)), 0
-        # An image that the model resized is held to its levels, and any other integers are a class map.
-        if self.levels is not None:
-            return np.float64(self.levels), 0
-        return np.float64(0), allowances.most_flipped(values.size, self.precision)
+
+def _errors(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`|a − b|` where both are finite, and the places where they don't agree on a NaN or an infinity."""
+    x, y = widened(a), widened(b)
+    finite = np.isfinite(x) & np.isfinite(y)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.where(finite, np.abs(x - y), 0)
+    if not DType.of(a.dtype).is_float:
+        # float64 can't tell all 64-bit integers apart.
+        errors = np.asarray(np.maximum(errors, a != b))
+    return errors, np.asarray(~finite & ~((x == y) | (np.isnan(x) & np.isnan(y))))
+
+
+def _explained(
+    found: np.ndarray, errors: np.ndarray, wrong: np.ndarray, allowance: Allowance, undecided: Undecided
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the wrong values: those that are the source's in another order, and those that may have jumped."""
+    jumps = undecided.jumps
+    may_jump = wrong & undecided.mask
+    moved = np.zeros_like(wrong)
+    if undecided.is_ranked:
+        moved = reordered(widened(allowance.expected), widened(found), allowance.per_value, wrong, may_jump)
+    excused = may_jump & ~moved
+    if jumps is not None:
+        is_float = DType.of(found.dtype).is_float
+        furthest = allowances.TIMES_JUMP * loudest_slice(jumps) if is_float else jumps.max()
+        excused &= errors <= furthest + allowance.per_value
+    if undecided.most is not None and excused.sum() > undecided.most:
+        excused = np.zeros_like(wrong)
+    return moved, excused
+
+
+def _mean_excess(errors: np.ndarray, allowed: np.ndarray) -> float:
+    """The root mean square of the errors, in multiples of what it may be."""
+    if not errors.any():
+        return 0.0
+    shares = np.divide(errors, allowed, out=np.zeros(errors.shape), where=allowed > 0)
+    return float(np.sqrt(np.mean(shares**2))) / allowances.for_mean(errors.size)

@@ -12,9 +12,9 @@ Tolerance = float | Mapping[str, float] | None
 
 
 class OutputNames(NamedTuple):
-    """An output's name in the source, and in the artefact if it is there."""
+    """An output's name on each side that has it."""
 
-    source: str
+    source: str | None
     artefact: str | None
 
 
@@ -39,11 +39,10 @@ class OutputRules:
                 raise HalfpixelError(f"a tolerance must be a finite number, zero or more, and is {value!r}")
 
     def pairs(self, wanted: Sequence[str], found: Sequence[str]) -> list[OutputNames]:
-        """The outputs to compare: paired by name where one side has all of the other's, and else by position."""
-        if set(wanted) <= set(found) or set(found) <= set(wanted):
-            pairs = [OutputNames(name, name if name in found else None) for name in wanted]
-        else:
-            pairs = [OutputNames(name, found[i] if i < len(found) else None) for i, name in enumerate(wanted)]
+        """The outputs to compare: those whose names agree, and then the others in their order."""
+        others = iter([name for name in found if name not in wanted])
+        pairs = [OutputNames(name, name if name in found else next(others, None)) for name in wanted]
+        pairs += [OutputNames(None, name) for name in others]
         known = list(dict.fromkeys(name for pair in pairs for name in pair if name))
         for name in filter(None, (*self.only, *_by_name(self.atol), *_by_name(self.rtol))):
             if name not in known:

@@ -29,6 +29,11 @@ class NamedSource:
         """What to call it without loading it."""
         return str(self.source) if isinstance(self.source, str | os.PathLike) else type(self.source).__name__
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether it was loaded for a conversion, whose result is then what is checked."""
+        return isinstance(self.source, Source)
+
     def load(self) -> Source:
         """The source itself, to convert."""
         return load(self.source, self.request, self.preprocess)
@@ -54,7 +59,7 @@ class NamedSource:
             return f'halfpixel.to_onnx(source, example_inputs{pipeline}).save("fixed.onnx")'
         words = ["halfpixel", "convert", reference.label if isinstance(reference, Recording) else os.fspath(source)]
         for spec in reference.declaration.specs.values():
-            words += ["--shape", str(spec)]
+            words += ["--shape", spec.declared]
         if preprocess is not None:
             words += ["--preprocess", os.fspath(preprocess)]
         return shlex.join([*words, "-o", "fixed.onnx"])

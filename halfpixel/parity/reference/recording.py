@@ -6,20 +6,22 @@ The file is a NumPy `.npz` archive: a JSON manifest, and the arrays that it name
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import recording_format as stored
+from halfpixel.parity.reference.recorded_reruns import RecordedReruns
 from halfpixel.parity.reference.recording_codec import Reader, Writer
 from halfpixel.parity.reference.trials import Reference, Trial
-from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.declaration import Declaration, Values, as_identifier
 from halfpixel.shapes.notation import parse_shape
+from halfpixel.shapes.specs import TensorSpec
 
 
 @dataclass
@@ -41,8 +43,8 @@ class Recording:
 
     @classmethod
     def of(cls, reference: Reference) -> Recording:
-        """Run every trial of `reference`, and keep its inner tensors too."""
-        trials = [replace(trial, trace=reference.trace(trial)) for trial in reference.trials()]
+        """Run every trial of `reference`, with all of its reruns."""
+        trials = [_recorded(trial, with_branches=reference.hides_resizes) for trial in reference.trials()]
         return cls(reference.label, reference.declaration, reference.is_real, reference.notes, trials)
 
     @classmethod
@@ -56,7 +58,7 @@ class Recording:
                     f"{path} is in format {document['version']}, from a later halfpixel; upgrade this one"
                 )
             manifest = stored.Manifest.model_validate(document)
-            declaration = Declaration.of({name: parse_shape(text) for name, text in manifest.inputs.items()})
+            declaration = Declaration.of({name: _stored_shape(text) for name, text in manifest.inputs.items()})
             trials = [Reader(arrays).trial(entry) for entry in manifest.trials]
         return cls(manifest.source, declaration, manifest.real, manifest.notes, trials)
 
@@ -65,7 +67,7 @@ class Recording:
         writer = Writer()
         manifest = stored.Manifest(
             source=self.label,
-            inputs={name: str(spec) for name, spec in self.declaration.specs.items()},
+            inputs={name: spec.declared for name, spec in self.declaration.specs.items()},
             real=self.is_real,
             notes=self.notes,
             trials=[writer.trial(trial) for trial in self._trials],
@@ -74,7 +76,9 @@ class Recording:
         document = np.frombuffer(json.dumps(manifest.model_dump()).encode(), np.uint8)
         path = files.destination(path)
         with files.staging(path) as folder:
-            np.savez(folder / "recording.npz", **writer.arrays, **{stored.MANIFEST: document})  # type: ignore[arg-type]
+            arrays: dict[str, Any] = writer.arrays | {stored.MANIFEST: document}
+            # Nearly all jumps are zero.
+            np.savez_compressed(folder / "recording.npz", **arrays)
             files.publish(folder / "recording.npz", path)
 
     def for_check(self, *, only_given: bool) -> Recording:
@@ -86,9 +90,32 @@ class Recording:
         """The recorded trials, in the order in which they were run."""
         return iter(self._trials)
 
-    def trace(self, trial: Trial) -> list[TracedTensor]:
-        """The fingerprints of the tensors that the source computed in `trial`."""
-        return trial.trace
+    def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:
+        """None: a recording has only the sizes that it was made at."""
+        return iter(())
+
+    @property
+    def hides_resizes(self) -> bool:
+        """Whether it holds resizes from branches or loops."""
+        return any(trial.reruns.branch_resizes for trial in self._trials)
+
+
+def _recorded(trial: Trial, *, with_branches: bool) -> Trial:
+    """The trial without anything that needs the source."""
+    resizes = trial.resizes and [
+        replace(call, rules=None, is_replaceable=False, reaches=None) for call in trial.resizes
+    ]
+    return replace(trial, resizes=resizes, reruns=RecordedReruns.of(trial, with_branches=with_branches))
+
+
+def _stored_shape(text: str) -> TensorSpec:
+    """A declared shape. Format 1 holds an exporter's names of dimensions as they were, which may be any text."""
+    try:
+        return parse_shape(text)
+    except HalfpixelError:
+        dtype, _, dims = text.removesuffix("]").partition("[")
+        names = [dim if dim.isdigit() or dim == "?" else as_identifier(dim) for dim in dims.split(",")]
+        return parse_shape(f"{dtype}[{','.join(names)}]")
 
 
 def is_recording(source: object) -> bool:

@@ -5,7 +5,9 @@ import numpy as np
 from halfpixel.graph.operators import Location
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import recording_format as stored
-from halfpixel.parity.reference.trials import Trial
+from halfpixel.parity.reference.recorded_reruns import RecordedReruns
+from halfpixel.parity.reference.rounding import Jumps, Noise
+from halfpixel.parity.reference.trials import Influence, Trial
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.probing import ProbedCall, Response
 from halfpixel.resize.tables import Table
@@ -20,18 +22,30 @@ class Writer:
         self.arrays: Tensors = {}
 
     def trial(self, trial: Trial) -> stored.SourceRun:
+        reruns = trial.reruns
+        assert isinstance(reruns, RecordedReruns)
+        resizes = None if trial.resizes is None else list(map(self._resize, trial.resizes, reruns.influences))
         return stored.SourceRun(
             label=trial.label,
             inputs=self._tensors(trial.inputs),
             outputs=self._tensors(trial.outputs),
-            resizes=None if trial.resizes is None else [self._resize(resize) for resize in trial.resizes],
+            resizes=resizes,
             longest_resized=trial.longest_resized,
             resizes_integers=trial.resizes_integers,
             levels=trial.levels,
-            trace=[self._inner_tensor(traced) for traced in trial.trace],
+            trace=[self._inner_tensor(traced) for traced in reruns.trace],
+            branch_resizes=[self._resize(resize, None) for resize in reruns.branch_resizes],
+            noise=[self._noise(name, noise) for name, noise in reruns.noise.items()],
+            jumps=[self._jumps(nudge, jumps) for nudge, jumps in reruns.jumps_by_nudge.items()],
         )
 
-    def _resize(self, resize: ProbedCall) -> stored.ResizeCall:
+    def _noise(self, output: str, noise: Noise) -> stored.OutputNoise:
+        return stored.OutputNoise(output=output, values=self._array(noise.values), measured_in=str(noise.measured_in))
+
+    def _jumps(self, nudge: float, jumps: Jumps) -> stored.OutputJumps:
+        return stored.OutputJumps(nudge=nudge, sizes=self._tensors(dict(jumps.sizes)), coarse=jumps.is_coarse)
+
+    def _resize(self, resize: ProbedCall, influence: Influence | None) -> stored.ResizeCall:
         return stored.ResizeCall(
             place=stored.Location(path=resize.location.path, line=resize.location.line),
             call=resize.call,
@@ -40,7 +54,12 @@ class Writer:
             output=self._fingerprint(resize.output),
             response=self._response(resize.response),
             levels=resize.levels,
+            formula=resize.is_formula,
+            influence=None if influence is None else self._influence(influence),
         )
+
+    def _influence(self, influence: Influence) -> stored.Influence:
+        return stored.Influence(constant=influence.is_constant, reaches=sorted(influence.reaches))
 
     def _response(self, response: Response) -> stored.Measurement:
         tables = None
@@ -55,7 +74,8 @@ class Writer:
 
     def _inner_tensor(self, traced: TracedTensor) -> stored.InnerTensor:
         place = stored.Location(path=traced.location.path, line=traced.location.line)
-        return stored.InnerTensor(place=place, tensor=self._fingerprint(traced.tensor))
+        tensor = self._fingerprint(traced.tensor)
+        return stored.InnerTensor(place=place, tensor=tensor, noise=traced.noise, measured_in=str(traced.measured_in))
 
     def _fingerprint(self, fingerprint: Fingerprint) -> stored.Sums:
         return stored.Sums(shape=stored.Shape(items=list(fingerprint.shape)), sums=self._array(fingerprint.sums))
@@ -86,8 +106,20 @@ class Reader:
             longest_resized=entry.longest_resized,
             resizes_integers=entry.resizes_integers,
             levels=entry.levels,
-            trace=[self._inner_tensor(traced) for traced in entry.trace],
+            reruns=self._reruns(entry),
         )
+
+    def _reruns(self, entry: stored.SourceRun) -> RecordedReruns:
+        return RecordedReruns(
+            noise={each.output: Noise(self._array(each.values), DType.named(each.measured_in)) for each in entry.noise},
+            trace=[self._inner_tensor(traced) for traced in entry.trace],
+            branch_resizes=[self._resize(resize) for resize in entry.branch_resizes],
+            influences=[self._influence(resize.influence) for resize in entry.resizes or ()],
+            jumps_by_nudge={each.nudge: Jumps(self._tensors(each.sizes), each.coarse) for each in entry.jumps},
+        )
+
+    def _influence(self, entry: stored.Influence | None) -> Influence | None:
+        return None if entry is None else Influence(entry.constant, frozenset(entry.reaches))
 
     def _resize(self, entry: stored.ResizeCall) -> ProbedCall:
         return ProbedCall(
@@ -98,6 +130,7 @@ class Reader:
             output=self._fingerprint(entry.output),
             response=self._response(entry.response),
             levels=entry.levels,
+            is_formula=entry.formula,
         )
 
     def _response(self, entry: stored.Measurement) -> Response:
@@ -110,7 +143,8 @@ class Reader:
         return Table(self._array(entry.indices), self._array(entry.weights))
 
     def _inner_tensor(self, entry: stored.InnerTensor) -> TracedTensor:
-        return TracedTensor(Location(entry.place.path, entry.place.line), self._fingerprint(entry.tensor))
+        location = Location(entry.place.path, entry.place.line)
+        return TracedTensor(location, self._fingerprint(entry.tensor), entry.noise, DType.named(entry.measured_in))
 
     def _fingerprint(self, entry: stored.Sums) -> Fingerprint:
         return Fingerprint(tuple(entry.shape.items), self._array(entry.sums))

@@ -1,14 +1,14 @@
-"""Format 1 of a recording's manifest.
+"""A recording's manifest. Format 2 only adds fields to format 1, whose defaults say that nothing is known.
 
 Users keep these files, so every field name and every `kind` here is fixed for good, whatever the code calls the same
-thing. A change needs a new format, with a reader for this one beside it.
+thing. Any other change needs a new format, with a reader for these beside it.
 """
 
 from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-VERSION = 1
+VERSION = 2
 # The archive's member that holds the manifest, as UTF-8 bytes.
 MANIFEST = "halfpixel_recording"
 # The first word of a trial's label, which is where format 1 says that the user gave its inputs.
@@ -82,6 +82,13 @@ class Measurement(_Entry):
     samples: list[Array]
 
 
+class Influence(_Entry):
+    """Whether a resize is the same for all inputs, and the outputs that follow from it."""
+
+    constant: bool
+    reaches: list[str]
+
+
 class ResizeCall(_Entry):
     kind: Literal["Probed"] = "Probed"
     place: Location
@@ -91,12 +98,32 @@ class ResizeCall(_Entry):
     output: Sums
     response: Measurement
     levels: int
+    formula: bool = False
+    influence: Influence | None = None
 
 
 class InnerTensor(_Entry):
     kind: Literal["Traced"] = "Traced"
     place: Location
     tensor: Sums
+    noise: float | None = None
+    measured_in: str = "f32"
+
+
+class OutputNoise(_Entry):
+    """How far rounding moves each value of an output, in the type that `measured_in` names."""
+
+    output: str
+    values: Array
+    measured_in: str
+
+
+class OutputJumps(_Entry):
+    """How far each value of each output jumps under nudges of one size."""
+
+    nudge: float
+    sizes: Pairs[str, Array]
+    coarse: bool
 
 
 class SourceRun(_Entry):
@@ -111,12 +138,15 @@ class SourceRun(_Entry):
     resizes_integers: bool
     levels: int
     trace: list[InnerTensor]
+    branch_resizes: list[ResizeCall] = []
+    noise: list[OutputNoise] = []
+    jumps: list[OutputJumps] = []
 
 
 class Manifest(_Entry):
     """The whole document. `inputs` holds each input's declared shape, and `real` is false for a formula."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     source: str
     inputs: dict[str, str]
     real: bool

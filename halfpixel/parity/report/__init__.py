@@ -12,7 +12,7 @@ class Report(Results):
 
     Attributes:
         passed: Whether the artefact was run, and matches its source.
-        status: "passed", "failed" or "not run".
+        status: "passed", "failed", "not decided" or "not run".
         culprit: The name of the first wrong node, if one was found.
         cause: The verdict's reason, in a sentence.
         remedy: The command that mends it, if there is one.
@@ -21,6 +21,7 @@ class Report(Results):
         source: What the artefact was checked against.
         artefact: What was checked.
         notes: Remarks, such as a size that was left out.
+        layers: Each module's error, if they were asked for.
         version: The number of the JSON format.
         halfpixel: The version that checked.
     """
@@ -47,8 +48,12 @@ class Report(Results):
         """One self-contained page, with plots of whatever failed."""
         return formats.html(self)
 
+    def to_text(self, *, verbose: bool = False) -> str:
+        """The verdict, and then what failed or is open. What passed is only counted, unless `verbose`."""
+        return formats.text(self, verbose=verbose)
+
     def __str__(self) -> str:
-        return formats.text(self)
+        return self.to_text()
 
     def __bool__(self) -> bool:
         return self.passed

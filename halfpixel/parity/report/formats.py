@@ -1,5 +1,6 @@
 """A report as text, JUnit XML, Markdown and HTML. Names come from other people's models, and stay text in each."""
 
+import math
 import re
 from functools import cache
 from xml.etree import ElementTree
@@ -7,29 +8,39 @@ from xml.etree import ElementTree
 import jinja2
 
 from halfpixel.parity.report.results import Backend, Results, Status
-from halfpixel.parity.report.rows import Row, rows, worst_trials
+from halfpixel.parity.report.rows import Row, brief_rows, rows, worst_trials
+from halfpixel.shapes.specs import DType
 from halfpixel.terminal import printable
 
-_VERDICTS = {Status.PASSED: "Parity passed", Status.FAILED: "Parity failed", Status.NOT_RUN: "Parity was not checked"}
+_VERDICTS = {
+    Status.PASSED: "Parity passed",
+    Status.FAILED: "Parity failed",
+    Status.NOT_DECIDED: "Parity is not decided",
+    Status.NOT_RUN: "Parity was not checked",
+}
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 _FORMULA = "the source's own kernel can't run here, so its side is its formula"
 
 
-def text(report: Results) -> str:
-    """For a terminal, with the verdict last."""
-    lines = []
-    for backend in report.backends:
-        lines.append(f"{backend.name}: {_headline(backend)}")
-        lines += [f"  {row.status.value:8} {row.kind} {row.name}: {row.detail}" for row in rows(backend)]
-    lines += [f"Note: {note}" for note in _notes(report)]
+def text(report: Results, *, verbose: bool) -> str:
+    """For a terminal."""
     culprit = f" at node '{report.culprit}'" if report.culprit else ""
-    lines.append(f"{_VERDICTS[report.status]}{culprit}: {report.cause}")
+    lines = [f"{_verdict(report)}{culprit}: {report.cause}"]
     if report.remedy:
         lines.append(f"To mend it: {report.remedy}")
+    for backend in report.backends:
+        lines.append(f"{backend.name}: {_headline(backend)}")
+        shown = rows(backend) if verbose else brief_rows(backend)
+        lines += [f"  {row.status.value:8} {row}" for row in shown]
+    lines += [f"Note: {note}" for note in _notes(report)]
+    if report.layers:
+        lines += ["Layers", f"  {'error':9}{'cosine':10}module"]
+        lines += [f"  {layer.error:<9.1e}{layer.cosine:<10.6f}{layer.module}" for layer in report.layers]
     return "\n".join(map(printable, lines))
 
 
 def junit(report: Results) -> str:
-    """A suite for each back end. Whatever neither passed nor failed is skipped."""
+    """A suite for each back end. What is not decided is an error, and whatever else didn't pass or fail is skipped."""
     root = ElementTree.Element("testsuites", name="halfpixel")
     for backend in report.backends:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(backend.name))
@@ -37,8 +48,10 @@ def junit(report: Results) -> str:
         if backend.was_prevented or not cases:
             cases.append(Row(backend.status, "model", report.artefact, backend.reason))
         suite.extend(_test_case(row, backend, report) for row in cases)
+    if report.layers:
+        root.append(_layer_suite(report))
     for element in (root, *root):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
@@ -57,9 +70,28 @@ def _test_case(row: Row, backend: Backend, report: Results) -> ElementTree.Eleme
     if row.status is Status.FAILED:
         failure = ElementTree.SubElement(case, "failure", message=printable(row.detail))
         failure.text = printable(f"{report.cause}. {report.remedy}")
+    elif row.status is Status.NOT_DECIDED:
+        ElementTree.SubElement(case, "error", message=printable(row.detail))
     elif row.status is not Status.PASSED:
         ElementTree.SubElement(case, "skipped", message=printable(row.detail))
     return case
+
+
+def _layer_suite(report: Results) -> ElementTree.Element:
+    """The layers are measured and not judged, so they are properties and no test cases."""
+    suite = ElementTree.Element("testsuite", name="layers")
+    properties = ElementTree.SubElement(suite, "properties")
+    for layer in report.layers:
+        measured = f"error {layer.error:.1e}, cosine {layer.cosine:.6f}"
+        ElementTree.SubElement(properties, "property", name=printable(layer.module), value=measured)
+    return suite
+
+
+def _verdict(report: Results) -> str:
+    """The verdict's first words, with each precision below float32 that an output was held to."""
+    outputs = report.of_artefact.outputs if report.of_artefact else []
+    halves = sorted({output.precision for output in outputs} & {DType.F16.value, DType.BF16.value})
+    return _VERDICTS[report.status] + (f" in {' and '.join(halves)}" if halves else "")
 
 
 def _headline(backend: Backend) -> str:
@@ -75,8 +107,9 @@ def _render(template: str, report: Results) -> str:
     for backend in report.backends:
         failing += [(backend, resize) for resize in worst_trials(backend.resizes) if resize.status is Status.FAILED]
         outputs += [(backend, output) for output in worst_trials(backend.outputs) if output.heat]
-    context = {"verdict": _VERDICTS[report.status], "notes": _notes(report), "failing": failing, "outputs": outputs}
-    return _templates().get_template(template).render(report=report, rows=rows, headline=_headline, **context)
+    context = {"verdict": _verdict(report), "notes": _notes(report), "failing": failing, "outputs": outputs}
+    helpers = {"rows": rows, "brief_rows": brief_rows, "headline": _headline, "log10": math.log10}
+    return _templates().get_template(template).render(report=report, **helpers, **context)
 
 
 @cache

@@ -1,6 +1,6 @@
 """The result of a check. Every way to show one reads only this.
 
-These models are the schema of the JSON report, which users keep. In format 1 no field may be renamed or dropped.
+These models are the schema of the JSON report, which users keep. No field may be renamed or dropped.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
 
 from halfpixel.graph.operators import Location
 from halfpixel.version import __version__
@@ -23,21 +23,23 @@ class Status(str, Enum):
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not run"
+    # It ran, and an output was never compared or a resize never decided.
+    NOT_DECIDED = "not decided"
     # TensorRT would refuse the file or may read it differently, and it wasn't said to be meant for TensorRT.
     WARNING = "warning"
-    # A resize that one side has and the other doesn't show. The outputs still cover it.
+    # A resize that one side has and the other doesn't show, of which the source can tell no more.
     UNPAIRED = "unpaired"
 
 
-class Role(Enum):
+class Role(str, Enum):
     """What a back end's result means for the verdict. Any of them can fail a check."""
 
     # It runs what was handed in, and is the only one that can pass it.
-    ARTEFACT = 0
+    ARTEFACT = "artefact"
     # It runs the same graph somewhere else.
-    OTHER_RUNTIME = 1
+    OTHER_RUNTIME = "other runtime"
     # It reads the graph, and compares no numbers.
-    AUDIT = 2
+    AUDIT = "audit"
 
 
 class _Part(BaseModel):
@@ -77,7 +79,8 @@ class ResizeResult(_Part):
         call: The call in a few words.
         input: Its input's type and shape.
         method: What `error` is. "weights": the worst case over all inputs within ±1. "samples": the largest error on
-            probe inputs. "constant": the relative error of a folded result.
+            probe inputs. "constant": the relative error of a folded result. "result": the relative error of a
+            tensor that the other side computes in another way. "outputs": none, since it is judged by the outputs.
         error: How far the graph is from the source.
         allowed: How far it may be.
         cause: What differs, or why it wasn't decided.
@@ -91,7 +94,7 @@ class ResizeResult(_Part):
     line: str = ""
     call: str = ""
     input: str = ""
-    method: Literal["weights", "samples", "constant"] | None = None
+    method: Literal["weights", "samples", "constant", "result", "outputs"] | None = None
     error: float | None = None
     allowed: float | None = None
     cause: str = ""
@@ -111,9 +114,11 @@ class OutputResult(_Part):
         status: How it came out.
         name: Its name in the artefact.
         trial: The inputs, such as "seeded 1x3x64x64".
-        error: The largest difference.
-        allowed: The largest that is allowed.
+        error: The largest difference, among the wrong values if there are any.
+        allowed: What that value is allowed.
+        precision: What it is held to, such as "float16".
         cause: What differs, or why it wasn't compared.
+        remedy: What would have it compared, if it wasn't.
         heat: The error across the output, if it failed.
     """
 
@@ -122,8 +127,26 @@ class OutputResult(_Part):
     trial: str
     error: float | None = None
     allowed: float | None = None
+    precision: str = ""
     cause: str = ""
+    remedy: str = ""
     heat: HeatMap | None = None
+
+
+class LayerResult(_Part):
+    """One module's result in one trial. Both figures are estimated from fingerprints, to about a tenth of the error.
+
+    Attributes:
+        module: Its path in the source.
+        node: The node that computes it in the graph.
+        error: The length of the difference, relative to that of the result.
+        cosine: The cosine similarity of the two results.
+    """
+
+    module: str
+    node: str
+    error: float
+    cosine: float
 
 
 class Finding(_Part):
@@ -147,7 +170,7 @@ class Backend(_Part):
     """
 
     name: str
-    role: Role = Field(exclude=True)
+    role: Role
     reason: str = ""
     outputs: list[OutputResult] = []
     resizes: list[ResizeResult] = []
@@ -164,7 +187,7 @@ class Backend(_Part):
     def status(self) -> Status:
         """The worst of its parts. A runtime passes only if it has compared something."""
         found = {part.status for parts in (self.outputs, self.resizes, self.findings) for part in parts}
-        for status in (Status.FAILED, Status.WARNING):
+        for status in (Status.FAILED, Status.NOT_DECIDED, Status.WARNING):
             if status in found:
                 return status
         has_compared = any(output.status is Status.PASSED for output in self.outputs)
@@ -172,14 +195,14 @@ class Backend(_Part):
 
     @property
     def was_prevented(self) -> bool:
-        """Whether this machine kept it from running. Format 1 records that by giving the `reason`."""
+        """Whether this machine kept it from running."""
         return bool(self.reason)
 
 
 class Results(_Part):
     """All that a report holds. `Report` has the fields' meanings."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     halfpixel: str = __version__
     source: str
     artefact: str
@@ -189,31 +212,34 @@ class Results(_Part):
     cause: str = ""
     remedy: str = ""
     notes: list[str] = []
+    layers: list[LayerResult] = []
 
-    @field_validator("backends", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _read_roles(cls, backends: Any) -> Any:
+    def _from_format_1(cls, document: Any) -> Any:
         """Format 1 has no role. It lists the artefact's back end first, and flags each audit."""
-        with_roles = []
-        for position, backend in enumerate(backends):
-            if isinstance(backend, dict):
-                role = Role.ARTEFACT if position == 0 else Role.OTHER_RUNTIME
-                backend = backend | {"role": Role.AUDIT if backend.get("is_audit") else role}
-            with_roles.append(backend)
-        return with_roles
+        if not isinstance(document, dict) or document.get("version") != 1:
+            return document
+        backends = []
+        for position, backend in enumerate(document.get("backends", [])):
+            role = Role.ARTEFACT if position == 0 else Role.OTHER_RUNTIME
+            backends.append(backend | {"role": Role.AUDIT if backend.get("is_audit") else role})
+        return document | {"version": 2, "backends": backends}
 
     @field_validator("backends")
     @classmethod
     def _order_by_role(cls, backends: list[Backend]) -> list[Backend]:
-        return sorted(backends, key=lambda backend: backend.role.value)
+        return sorted(backends, key=lambda backend: list(Role).index(backend.role))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Status:
-        """Failed if any back end has failed, and otherwise as the artefact's own."""
+        """Failed if any back end has failed, not decided if any has left a part open, and else the artefact's own."""
         if any(backend.status is Status.FAILED for backend in self.backends):
             return Status.FAILED
-        return self.of_artefact.status if self.of_artefact else Status.NOT_RUN
+        own = self.of_artefact.status if self.of_artefact else Status.NOT_RUN
+        is_open = any(backend.status is Status.NOT_DECIDED for backend in self.backends)
+        return Status.NOT_DECIDED if own is Status.PASSED and is_open else own
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,5 +1,6 @@
 """A back end's results as the rows that every format shows: one for each resize, output and finding."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -8,15 +9,21 @@ from halfpixel.parity.report.results import Backend, OutputResult, ResizeResult,
 
 Result = TypeVar("Result", ResizeResult, OutputResult)
 
+# A trial that measured nothing says least.
+_BADNESS = {Status.PASSED: 1, Status.NOT_DECIDED: 2, Status.FAILED: 3}
+
 
 @dataclass(frozen=True)
 class Row:
-    """A line of a report. `kind` is "resize", "output", "node" or "model"."""
+    """A line of a report. `kind` is "resize", "output", "node" or "model", and empty for a count."""
 
     status: Status
     kind: str
     name: str
     detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}: {self.detail}" if self.kind else self.detail
 
 
 def rows(backend: Backend) -> Iterator[Row]:
@@ -32,6 +39,21 @@ def rows(backend: Backend) -> Iterator[Row]:
         yield Row(finding.status, "node", finding.node or "", finding.cause)
 
 
+def brief_rows(backend: Backend) -> list[Row]:
+    """What failed or is open, and then one row that counts what passed."""
+    every = list(rows(backend))
+    brief = [row for row in every if row.status is not Status.PASSED]
+    passed = Counter(row.kind for row in every if row.status is Status.PASSED)
+    counts = " and ".join(_counted(count, kind) for kind, count in passed.items())
+    if trials := {output.trial for output in backend.outputs if passed["output"]}:
+        counts += f", on {_counted(len(trials), 'set')} of inputs"
+    return [*brief, Row(Status.PASSED, "", "", counts)] if counts else brief
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def worst_trials(results: Sequence[Result]) -> list[Result]:
     """For each resize or output, the trial in which it did worst."""
     worst: dict[Hashable, Result] = {}
@@ -41,9 +63,9 @@ def worst_trials(results: Sequence[Result]) -> list[Result]:
     return list(worst.values())
 
 
-def _badness(result: ResizeResult | OutputResult) -> tuple[bool, bool, float]:
-    """A failure comes first, then a measurement, and among those the largest share of its allowance."""
-    return result.status is Status.FAILED, result.status is Status.PASSED, (result.error or 0) / (result.allowed or 1)
+def _badness(result: ResizeResult | OutputResult) -> tuple[int, float]:
+    """By status, and then by the share of its allowance."""
+    return _BADNESS.get(result.status, 0), (result.error or 0) / (result.allowed or 1)
 
 
 def _detail(result: ResizeResult | OutputResult) -> str:

@@ -40,3 +40,8 @@ class Fingerprint:
         if size == 0:
             return 0.0
         return float(np.linalg.norm(self.sums - other.sums) / size)
+
+    def cosine(self, other: Fingerprint) -> float:
+        """About the cosine similarity of the two tensors."""
+        lengths = np.linalg.norm(self.sums) * np.linalg.norm(other.sums)
+        return float(self.sums @ other.sums / lengths) if lengths else 0.0

@@ -49,6 +49,7 @@ class _Match:
     has_other_output_shape: bool
     # Between the inputs' fingerprints. It is the same for all that differ only by rounding.
     input_distance: float
+    has_other_output: bool
     # Between the two sides' places in their order of execution.
     places_apart: int
     source_index: int
@@ -56,11 +57,13 @@ class _Match:
     order: tuple[int, ...]
 
 
-def pair_up(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> tuple[list[Pair], list[ResizeResult]]:
-    """Pair calls with runs, in the source's order, and give a result for each resize that is left unpaired.
+def pair_up(
+    sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]
+) -> tuple[list[Pair], list[ProbedCall], list[SubgraphRun]]:
+    """Pair calls with runs, in the source's order, and give those of each side that are left over.
 
-    What flows in decides: its shape, and then its values. The order of execution only breaks ties, since an
-    exporter may change it.
+    What flows in decides: its shape, and then its values. What comes out breaks ties, and after that the order of
+    execution, which an exporter may change.
     """
     matches = sorted(_matches(sources, runs))
 
@@ -79,20 +82,11 @@ def pair_up(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> tuple
         if twin.output.distance(sources[match.source_index].output) == 0:
             chosen[match.source_index] = match
 
-    pairs = []
-    unpaired = []
-    for index, source in enumerate(sources):
-        if index in chosen:
-            pairs.append(Pair(source, runs[chosen[index].run_index], chosen[index].order))
-        else:
-            cause = "no such resize shows in the graph: it may be folded, or in a branch"
-            unpaired.append(result_for(source, None, Status.UNPAIRED, cause=cause))
-    for index, run in enumerate(runs):
-        # Most pooling nodes are no resize, so one that is left over is not reported.
-        if index not in source_of_run and not run.subgraph.is_pooling:
-            cause = "the source showed no such resize"
-            unpaired.append(ResizeResult(status=Status.UNPAIRED, node=run.subgraph.name, cause=cause))
-    return pairs, unpaired
+    pairs = [Pair(sources[index], runs[match.run_index], match.order) for index, match in sorted(chosen.items())]
+    lone_calls = [source for index, source in enumerate(sources) if index not in chosen]
+    # Most pooling nodes are no resize, so one that is left over doesn't count.
+    lone_runs = [run for index, run in enumerate(runs) if index not in source_of_run and not run.subgraph.is_pooling]
+    return pairs, lone_calls, lone_runs
 
 
 def in_source_layout(x: np.ndarray, order: tuple[int, ...], rank: int) -> np.ndarray:
@@ -134,9 +128,9 @@ def _matches(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> Iter
         # A resize that was folded into a constant has no input, so there the outputs are compared.
         is_folded = run.input is None
         tensor = run.output if run.input is None else run.input
-        for order in _axis_orders(tensor.ndim):
-            # It reads the whole tensor, so it is made once, and only if some shape fits.
-            fingerprint = None
+        for order in axis_orders(tensor.ndim):
+            # Each reads a whole tensor, so it is made once, and only if some shape fits.
+            fingerprint = result = None
             for source_index in sources_by_size[tensor.size]:
                 source = sources[source_index]
                 wanted = source.output if is_folded else source.input
@@ -149,10 +143,12 @@ def _matches(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> Iter
                 output_shape = in_source_layout(run.output, order, rank).shape
                 same_output_shape = run.output.ndim == tensor.ndim and output_shape == source.output.shape
                 if _is_plausible(run, distance, same_output_shape=same_output_shape):
+                    result = result or Fingerprint.of(in_source_layout(run.output, order, rank))
                     yield _Match(
                         has_unrelated_input=distance > allowances.UNRELATED_INPUT,
                         has_other_output_shape=not same_output_shape,
                         input_distance=max(distance, allowances.SAME_INPUT),
+                        has_other_output=result.distance(source.output) > allowances.SAME_INPUT,
                         places_apart=abs(source_index - run_index),
                         source_index=source_index,
                         run_index=run_index,
@@ -160,7 +156,7 @@ def _matches(sources: Sequence[ProbedCall], runs: Sequence[SubgraphRun]) -> Iter
                     )
 
 
-def _axis_orders(rank: int) -> list[tuple[int, ...]]:
+def axis_orders(rank: int) -> list[tuple[int, ...]]:
     """The axes as they are, and with the channels moved from second to last, where that is another order."""
     unchanged = tuple(range(rank))
     if rank < 3:

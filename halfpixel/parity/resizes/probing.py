@@ -16,8 +16,9 @@ from halfpixel.graph.operators import Location
 from halfpixel.limits import MAX_TABLE
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.resize import allowances
+from halfpixel.resize.description import Resize
 from halfpixel.resize.tables import Table
-from halfpixel.shapes.declaration import noise
+from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.source import ObservedCall
 
@@ -58,6 +59,21 @@ class ProbedCall:
     response: Response
     # By how many levels an integer result may differ in a right conversion.
     levels: int = 0
+    # Whether our table stood in for the kernel.
+    is_formula: bool = False
+    # As for `ObservedCall`. A recording has none of these.
+    rules: Callable[[], Resize] | None = None
+    is_replaceable: bool = False
+    reaches: frozenset[str] | None = None
+
+    @property
+    def gives_integers(self) -> bool:
+        return any(not DType.of(y.dtype).is_float for y in self.response.samples)
+
+    def repeats(self, other: ProbedCall) -> bool:
+        """Whether the two have the same shapes, input and result, but for rounding."""
+        ends = [(self.input, other.input), (self.output, other.output)]
+        return all(a.shape == b.shape and a.distance(b) < allowances.SAME_INPUT for a, b in ends)
 
     @classmethod
     def of(cls, seen: ObservedCall) -> ProbedCall:
@@ -73,6 +89,10 @@ class ProbedCall:
             output=Fingerprint.of(seen.output),
             response=response,
             levels=seen.levels,
+            is_formula=seen.is_formula,
+            rules=seen.rules,
+            is_replaceable=seen.is_replaceable,
+            reaches=seen.reaches,
         )
 
 

@@ -47,10 +47,11 @@ class DescriptorSource(Source):
         markers.mark(model, node, MarkedResize(resize, self.label, descriptor=self._descriptor))
         return Export(model)
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         x, call = inputs[self._input], partial(oracle.run, self._descriptor)
         y = call(x)
-        if observer and observer.resize:
-            levels = allowances.levels_off(self._descriptor.resize())
-            observer.resize(ObservedCall(Location(), self.label, x, y, call, levels))
+        if observer.resize:
+            rules = self._descriptor.resize
+            levels = allowances.levels_off(rules())
+            y = observer.told_of(ObservedCall(Location(), self.label, x, y, call, levels, rules, is_replaceable=True))
         return {self._output: y}

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,11 @@ from halfpixel import progress
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.editing import name_ends
 from halfpixel.graph.operators import Location
+from halfpixel.mappings.jax import image_resize
+from halfpixel.resize.description import Resize
+from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.export import Export, require_converted
 from halfpixel.sources.interface import Interface, parameter_names
 from halfpixel.sources.jax import internals
@@ -47,9 +52,9 @@ class JaxSource(Source):
         name_ends(model, list(self.declaration.specs), names)
         return Export(model)
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with progress.quietly(*_LOGGERS), running(self.label), _in_float32(), ExitStack() as hooks:
-            if observer and observer.resize:
+            if observer.resize:
                 hooks.enter_context(internals.intercepting(partial(_observed, observer.resize)))
             result = self._function(*(jax.numpy.asarray(inputs[name]) for name in self.declaration.specs))
             outputs = {name: np.asarray(y) for name, y in self._named(result).items()}
@@ -89,7 +94,7 @@ def _for_inference(function: Any, label: str) -> Any:
 
 
 def _observed(
-    tell: Callable[[ObservedCall], None],
+    tell: Callable[[ObservedCall], object],
     arguments: internals.ResizeArguments,
     real: Callable[..., Any],
     arrays: Sequence[Any],
@@ -101,7 +106,12 @@ def _observed(
             with _in_float32():
                 return np.asarray(real(probe, *others))
 
-        tell(ObservedCall(Location(line=arguments.line), str(arguments), np.asarray(x), np.asarray(y), rerun))
+        def rules() -> Resize:
+            sizes = {axis: ToSize(o) for axis, (n, o) in enumerate(zip(x.shape, y.shape, strict=True)) if n != o}
+            return image_resize(TensorSpec.of(x), sizes, arguments.method, arguments.antialias)
+
+        seen = ObservedCall(Location(line=arguments.line), str(arguments), np.asarray(x), np.asarray(y), rerun)
+        tell(seen if arguments.warped else replace(seen, rules=rules))
 
     y = real(*arrays)
     jax.debug.callback(report, y, *arrays, ordered=True)

@@ -1,7 +1,9 @@
-"""The specification's formula as nodes, for a Resize that ONNX Runtime gets wrong or can't run.
+"""A resize's formula as nodes, for a resize whose own kernel is wrong or can't be reached.
 
 It applies each table in the plainest way and in float64, and so shares neither a plan nor a form with the conversion.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +11,7 @@ import onnx_ir as ir
 from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import RESIZE_INPUT_KEY
+from halfpixel.graph.operators import OperandInput
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label, names_in
 from halfpixel.resize.arithmetic import Floating
@@ -16,17 +19,16 @@ from halfpixel.resize.arrays import Array, cast
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths
 from halfpixel.resize.tables import Table
-from halfpixel.sources.onnx.reading import Reading
 
 
-def replace_with_formula(model: ir.Model, node: ir.Node, reading: Reading) -> None:
+def replace_with_formula(model: ir.Model, node: ir.Node, resize: Resize, operands: Sequence[OperandInput]) -> None:
     """Put the formula in the place of one of the model's nodes."""
-    image, resize = node.inputs[0], reading.resize
+    image, resize = node.inputs[0], resize.settled()
     assert image is not None
     builder = NodeBuilder(label(node), model.opset_imports[""], has_float64=True, taken=names_in(all_nodes(model)))
     x = builder.tensor(image, resize.input.dtype.numpy)
     shape = [np.int64(dim.size) if dim.size else builder.length(x, i) for i, dim in enumerate(resize.input.dims)]
-    lengths = Lengths(shape, resize.input.dims, [operand.read(node, builder) for operand in reading.operands])
+    lengths = Lengths(shape, resize.input.dims, [operand.read(node, builder) for operand in operands])
     tables = {axis.index: axis.table(axis.extent(lengths)) for axis in resize.axes}
 
     y: Array = x.astype(np.float64)
@@ -57,10 +59,10 @@ def _with_trailing_axes(builder: NodeBuilder, array: Array, rank: int, count: in
 def _in_output_type(y: Array, resize: Resize) -> Tensor:
     dtype = resize.output.dtype
     if not (dtype.is_float or resize.only_copies):
-        assert isinstance(resize.arithmetic, Floating)
         levels = np.iinfo(dtype.numpy)
         # The Cast truncates.
-        y = y if resize.arithmetic.truncates else np.floor(y + 0.5)
+        truncates = isinstance(resize.arithmetic, Floating) and resize.arithmetic.truncates
+        y = y if truncates else np.floor(y + 0.5)
         y = np.minimum(np.maximum(y, levels.min), levels.max)
     result: Tensor = y.astype(dtype.numpy)
     return result

@@ -1,7 +1,7 @@
 """An ONNX model as a source. It means what ONNX Runtime computes, unless that contradicts the specification."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,16 +10,21 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import subgraphs
+from halfpixel.graph.branches import nested_resizes
 from halfpixel.graph.constants import constant_of
-from halfpixel.graph.editing import inlined
+from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.metadata import input_specs
 from halfpixel.graph.operators import Location
+from halfpixel.graph.precision import precision_of
+from halfpixel.graph.traversal import contributors
 from halfpixel.graph.values import declare, label, real_inputs
 from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
-from halfpixel.runtimes.observing import SubgraphObserver, SubgraphRun, inner_tensors, run_alone
+from halfpixel.runtimes.observing import BranchObserver, SubgraphObserver, SubgraphRun, inner_tensors, run_alone
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
-from halfpixel.shapes.declaration import Tensors, noise
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.seeded import noise
+from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
 from halfpixel.sources.interface import Interface, renamed
 from halfpixel.sources.onnx.finding import read_resizes
@@ -57,6 +62,20 @@ class OnnxSource(Source):
     def is_real(self) -> bool:
         return not self._oracle.has_formulas
 
+    @cached_property
+    def precision(self) -> DType:
+        model = inlined(self._model)
+        infer_types(model)
+        return precision_of(contributors(model.graph.outputs), model.graph.outputs)
+
+    @property
+    def checks_indices(self) -> bool:
+        return True
+
+    @cached_property
+    def hides_resizes(self) -> bool:
+        return bool(nested_resizes(self._oracle.model))
+
     def export(self, opset: int) -> Export:
         model = self._model.clone()
         for value, (name, spec) in zip(real_inputs(model.graph), self.declaration.specs.items(), strict=True):
@@ -68,16 +87,21 @@ class OnnxSource(Source):
             value.name = name
         return Export(model, Origin.FILE)
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        feeds = {self._own_inputs[name]: x for name, x in inputs.items()}
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
+        feeds = self._feeds(inputs)
         outputs = self._runner.run(feeds)
-        if observer and observer.resize:
+        if observer.resize:
             for run in self._resize_observer.run(feeds):
-                observer.resize(self._observed(run))
-        if observer and observer.tensor:
+                reaches = frozenset(name for name, nodes in self._contributors.items() if run.subgraph.node in nodes)
+                observer.resize(replace(self._observed(run), reaches=reaches))
+        if observer.tensor:
             for node, tensor in inner_tensors(self._oracle.model, feeds):
                 observer.tensor(Location(label(node)), tensor)
         return {name: outputs[own] for name, own in self._own_outputs.items()}
+
+    def run_branches(self, inputs: Tensors) -> list[ObservedCall]:
+        """The resizes of each branch and loop, whether or not these inputs take it."""
+        return [self._observed(run) for run in self._branch_observer.run(self._feeds(inputs))]
 
     def run_resizes_alone(self) -> list[ObservedCall]:
         """For a model that can't run whole: each resize on noise, where its other inputs are constants."""
@@ -91,6 +115,18 @@ class OnnxSource(Source):
                         calls.append(self._observed(run))
         return calls
 
+    def _feeds(self, inputs: Tensors) -> Tensors:
+        return {self._own_inputs[name]: x for name, x in inputs.items()}
+
+    @cached_property
+    def _contributors(self) -> dict[str, set[ir.Node]]:
+        outputs = zip(self._own_outputs, self._oracle.model.graph.outputs, strict=True)
+        return {name: contributors([value]) for name, value in outputs}
+
+    @cached_property
+    def _branch_observer(self) -> BranchObserver:
+        return BranchObserver(self._oracle.model)
+
     @cached_property
     def _oracle(self) -> _Oracle:
         model = inlined(self._model)
@@ -101,7 +137,7 @@ class OnnxSource(Source):
             resizes[node.outputs[0].name] = reading.resize
             shapes[node.outputs[0].name] = _some_shape(node, reading.resize)
             if reading.departs_from_specification or not reading.has_runtime_kernel:
-                replace_with_formula(model, node, reading)
+                replace_with_formula(model, node, reading.resize, reading.operands)
                 has_formulas = True
         return _Oracle(model, has_formulas, resizes, shapes)
 
@@ -122,7 +158,8 @@ class OnnxSource(Source):
         # A form that we wrote earlier has no Resize of its own, and a repair leaves it as it is.
         resize = self._oracle.resizes.get(subgraph.exit.name)
         levels = allowances.levels_off(resize) if resize else 0
-        return ObservedCall(Location(subgraph.name), subgraph.node.op_type, run.input, run.output, run.rerun, levels)
+        location, rules = Location(subgraph.name), (lambda: resize) if resize else None
+        return ObservedCall(location, subgraph.node.op_type, run.input, run.output, run.rerun, levels, rules)
 
 
 def _some_shape(node: ir.Node, resize: Resize) -> list[int]:

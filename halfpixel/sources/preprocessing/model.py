@@ -60,22 +60,45 @@ class PreprocessedSource(Source):
 
     @property
     def is_real(self) -> bool:
-        return self.model.is_real
+        return self.model.is_real and oracle.is_real(self.pipeline)
+
+    @property
+    def precision(self) -> DType:
+        return self.model.precision
+
+    @property
+    def checks_indices(self) -> bool:
+        return self.model.checks_indices
+
+    @property
+    def hides_resizes(self) -> bool:
+        return self.model.hides_resizes
 
     def export(self, opset: int) -> Export:
         """The model alone. Its shape guards are about its own sizes, so a later pass puts the pipeline in front."""
         return self.model.export(opset)
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        fed = self._preprocessed(inputs[self._image_name], observer)
-        return self.model.run({**inputs, self._image_name: fed}, observer)
+        # It is the model's inputs that an observer changes, and not the raw image.
+        return self._run(inputs, observer or Observer())
+
+    def fed(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+        """The model's inputs, given those with the raw image."""
+        return {**inputs, self._image_name: self._preprocessed(inputs[self._image_name], observer)}
+
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
+        return self.model.run(self.fed(inputs, observer), observer)
 
     def _preprocessed(self, image: np.ndarray, observer: Observer | None) -> np.ndarray:
         if image.ndim != self.pipeline.raw.rank:
             raise HalfpixelError(f"the image is {TensorSpec.of(image)}, which doesn't fit {self.pipeline.raw}")
-        # A processor shows no resize of its own, so its steps are run beside it for the observer.
-        by_steps = oracle.run(self.pipeline, image, observer)
-        return processors.process(self._processor, image) if self._processor else by_steps
+        if self._processor is None:
+            return oracle.run(self.pipeline, image, observer)
+        fed = processors.process(self._processor, image)
+        if observer and observer.resize:
+            # A processor shows no resize of its own, so its steps run beside it, and show what the observer changes.
+            fed = fed + (oracle.run(self.pipeline, image, observer) - oracle.run(self.pipeline, image))
+        return fed
 
 
 def _document(preprocess: object) -> object:
@@ -91,7 +114,11 @@ def _raw_spec(request: Request, image: np.ndarray | None, steps: Steps) -> Tenso
     example = None if image is None else TensorSpec.of(image)
     if request.shapes:
         spec = _first(request.shapes)
-        return spec if spec.states_dtype else TensorSpec(example.dtype if example else DType.U8, spec.dims)
+        return (
+            spec
+            if spec.states_dtype
+            else TensorSpec(example.dtype if example else DType.U8, spec.dims).with_values(spec.values)
+        )
     of_artefact = next(iter(request.artefact_inputs.values()), None)
     if of_artefact and all(dim.largest for dim in of_artefact.dims):
         return of_artefact

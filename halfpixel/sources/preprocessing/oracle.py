@@ -32,14 +32,23 @@ def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None)
     return _arranged(x, "NHWC", pipeline.output_layout)
 
 
+def is_real(pipeline: Pipeline) -> bool:
+    """Whether the resize's own kernel can run here."""
+    return pipeline.call is None or oracle.is_runnable(pipeline.call)
+
+
 def _resized(pipeline: Pipeline, x: np.ndarray, observer: Observer | None) -> np.ndarray:
-    if pipeline.call is None or pipeline.resize is None:
+    resize = pipeline.resize
+    if pipeline.call is None or resize is None:
         return x
     call = partial(oracle.run, _sized(pipeline.call, pipeline, x))
     y = call(x)
     if observer and observer.resize:
-        levels = allowances.levels_off(pipeline.resize)
-        observer.resize(ObservedCall(Location("preprocess"), pipeline.describe_resize(), x, y, call, levels))
+        location, levels = Location("preprocess"), allowances.levels_off(resize)
+        seen = ObservedCall(
+            location, pipeline.describe_resize(), x, y, call, levels, lambda: resize, is_replaceable=True
+        )
+        return observer.told_of(seen)
     return y
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -161,7 +161,7 @@ class Pipeline:
                     f"the crop {list(self.crop)} is larger than the image, which may be as small as {smallest}"
                 )
             spec = spec.with_dims(dict(zip(axes, map(Dim, self.crop), strict=True)))
-        return replace(spec, dtype=DType.F32)
+        return TensorSpec(DType.F32, spec.dims)
 
     @property
     def _is_torch(self) -> bool:

@@ -8,7 +8,7 @@ from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.mappings.pillow import FILTERS
 from halfpixel.progress import quietly
 from halfpixel.resize import allowances
-from halfpixel.shapes.declaration import noise
+from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.preprocessing import oracle
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps

@@ -25,7 +25,7 @@ def compiled(module: Any, *, has_resizes: bool) -> Any:
     return tvm.compile(module, "llvm", relax_pipeline="default_build")
 
 
-def observe(machine: Any, tell: Callable[[ObservedCall], None]) -> None:
+def observe(machine: Any, tell: Callable[[ObservedCall], object]) -> None:
     """Have a virtual machine tell of each resize that it runs."""
 
     def instrument(function: Any, name: str, is_before: bool, result: Any, *arguments: Any) -> None:

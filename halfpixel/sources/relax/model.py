@@ -63,10 +63,10 @@ class RelaxSource(Source):
             markers.mark(model, node, marked)
         return Export(model)
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with failing_as(f"TVM can't run {self.label}"):
             machine = relax.VirtualMachine(self._compiled, tvm.cpu())
-            if observer and observer.resize:
+            if observer.resize:
                 internals.observe(machine, observer.resize)
             result = machine[self._entry](*(tvm.runtime.tensor(inputs[name]) for name in self.declaration.specs))
             return {name: y.numpy() for name, y in self._named(result, tvm.runtime.Tensor).items()}

@@ -14,17 +14,18 @@ from halfpixel.mappings import tensorflow as mapping
 from halfpixel.resize.coordinates import Affine, Coordinates
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Operand, ToSize
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.tensorflow.internals import GraphNode, placeholder_handler
 from halfpixel.sources.tensorflow.scalings import plain_scalings
 
-_METHODS = {
+# The operators that take only a size, and the method of each.
+KERNELS = {
     "ResizeBilinear": "bilinear",
     "ResizeNearestNeighbor": "nearest",
     "ResizeBicubic": "bicubic",
     "ResizeArea": "area",
 }
-OPERATORS = (*_METHODS, "ScaleAndTranslate", "CropAndResize")
+OPERATORS = (*KERNELS, "ScaleAndTranslate", "CropAndResize")
 # The attributes that say how those operators sample.
 _SETTINGS = ("align_corners", "half_pixel_centers", "kernel_type", "antialias", "method", "extrapolation_value")
 _NEWEST_OPSET = 18
@@ -70,6 +71,12 @@ def describe(operator: str, settings: Mapping[str, Any]) -> str:
     return ", ".join(words)
 
 
+def kernel_rules(operator: str, settings: Mapping[str, Any], spec: TensorSpec, sizes: Sequence[ToSize]) -> Resize:
+    """What one of the `KERNELS` computes."""
+    corners, centres = (bool(settings.get(name)) for name in ("align_corners", "half_pixel_centers"))
+    return mapping.resize_kernel(spec, sizes, KERNELS[operator], corners, centres)
+
+
 class _Reader:
     """Reads what one placeholder stands for, and collects the operands that it needs."""
 
@@ -88,12 +95,8 @@ class _Reader:
         elif operator == "ScaleAndTranslate":
             resize = self._scale_and_translate(is_plain)
         else:
-            resize = self._kernel(_METHODS[operator])
+            resize = kernel_rules(operator, self._settings, self._original.input, self._sizes(1))
         return kind(resize, describe(operator, self._settings), Location(self._original.name), tuple(self._operands))
-
-    def _kernel(self, method: str) -> Resize:
-        corners, centres = (bool(self._settings.get(name)) for name in ("align_corners", "half_pixel_centers"))
-        return mapping.resize_kernel(self._original.input, self._sizes(1), method, corners, centres)
 
     def _crop_and_resize(self) -> Resize:
         method, fill = self._settings.get("method", "bilinear"), self._settings.get("extrapolation_value", 0.0)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import tensorflow as tf
 from halfpixel import progress
 from halfpixel.graph.editing import name_ends
 from halfpixel.graph.operators import Location
+from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.export import Export, require_converted
@@ -49,6 +50,16 @@ class TensorFlowSource(Source):
         super().__init__(label, request, Interface.of_flat(request, own))
         self._call = call
 
+    @property
+    def checks_indices(self) -> bool:
+        return not tf.config.get_visible_devices("GPU")
+
+    @property
+    def hides_resizes(self) -> bool:
+        with quietly():
+            functions = self._frozen.graph.library.function
+        return any(node.op in marking.OPERATORS for function in functions for node in function.node_def)
+
     def export(self, opset: int) -> Export:
         with quietly():
             frozen = self._frozen
@@ -58,23 +69,30 @@ class TensorFlowSource(Source):
         name_ends(model, list(self.declaration.specs), list(frozen.outputs))
         return Export(model)
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with quietly(), running(self.label):
             tensors = [tf.constant(inputs[name]) for name in self.declaration.specs]
             outputs = {name: np.asarray(y) for name, y in self._named(self._call(*tensors)).items()}
-            if observer and observer.resize:
-                for call in self._resize_calls(tensors):
+            if observer.resize:
+                for call in self._resize_calls(inputs):
                     observer.resize(call)
         return outputs
 
     def _named(self, result: object) -> dict[str, Any]:
         return self.named_outputs(result, tf.is_tensor)
 
-    def _resize_calls(self, tensors: Sequence[Any]) -> Iterator[ObservedCall]:
-        operations, fetch = self._resize_operations
-        if operations:
-            for operation, (*given, y) in zip(operations, fetch(*tensors), strict=True):
-                yield _observed(operation, given, y)
+    def _resize_calls(self, inputs: Tensors) -> Iterator[ObservedCall]:
+        """The resizes outside the graph's branches."""
+        graph = self._graph
+        operations = [operation for operation in graph.get_operations() if operation.type in marking.OPERATORS]
+        if not operations:
+            return
+        feeds = dict(zip(self._frozen.inputs, (inputs[name] for name in self.declaration.specs), strict=True))
+        # A session has its own functions. In the eager context, a frozen branch would clash with its original.
+        with tf.compat.v1.Session(graph=graph) as session:
+            seen = session.run([[*operation.inputs, operation.outputs[0]] for operation in operations], feeds)
+        for operation, (*given, y) in zip(operations, seen, strict=True):
+            yield _observed(operation, given, y)
 
     @cached_property
     def _frozen(self) -> _Frozen:
@@ -96,14 +114,11 @@ class TensorFlowSource(Source):
             return _Frozen(internals.frozen(concrete, inputs, outputs), inputs, dict(zip(names, outputs, strict=True)))
 
     @cached_property
-    def _resize_operations(self) -> tuple[list[Any], Any]:
-        """The graph's resizes outside its branches, and a function that gives each one's inputs and output."""
-        frozen = self._frozen
-        imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(frozen.graph, name=""), [])
-        operations = [operation for operation in imported.graph.get_operations() if operation.type in marking.OPERATORS]
-        if not operations:
-            return [], None
-        return operations, imported.prune(frozen.inputs, [[*op.inputs, op.outputs[0]] for op in operations])
+    def _graph(self) -> Any:
+        frozen = self._frozen.graph
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+        return graph
 
 
 def _observed(operation: Any, given: Sequence[Any], y: Any) -> ObservedCall:
@@ -116,4 +131,10 @@ def _observed(operation: Any, given: Sequence[Any], y: Any) -> ObservedCall:
         return np.asarray(kernel(**dict(zip(names, [x, *given[1:]], strict=True)), **settings))
 
     call = marking.describe(operation.type, settings)
-    return ObservedCall(Location(operation.name), call, np.asarray(given[0]), np.asarray(y), rerun)
+    seen = ObservedCall(Location(operation.name), call, np.asarray(given[0]), np.asarray(y), rerun)
+    if operation.type not in marking.KERNELS:
+        return seen
+    sizes = [ToSize(size) for size in seen.output.shape[1:3]]
+    return replace(
+        seen, rules=partial(marking.kernel_rules, operation.type, settings, TensorSpec.of(seen.input), sizes)
+    )

@@ -30,6 +30,11 @@ def require_exporter() -> None:
 class TorchSource(Source):
     """A source whose inputs and outputs are PyTorch tensors."""
 
+    @property
+    def checks_indices(self) -> bool:
+        # On a GPU, such an index spoils the whole CUDA context.
+        return not torch.cuda.is_initialized()
+
     def _outputs(self, result: Any) -> dict[str, Any]:
         return self.named_outputs(result, torch.is_tensor)
 

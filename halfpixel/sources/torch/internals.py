@@ -4,7 +4,8 @@ import ast
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import onnx_ir as ir
@@ -37,6 +38,20 @@ def compiled_module(model: Any) -> Any | None:
 def write_count(tensor: Any) -> int:
     """A number that rises whenever the tensor is written to in place."""
     return int(tensor._version)
+
+
+@private_api("torch", "its dispatch modes")
+def on_each_operator(tell: Callable[[Any, Sequence[Any], Any], None]) -> AbstractContextManager[object]:
+    """While this is active, `tell` is given each ATen operator that runs, with its arguments and its result."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+            result = operator(*args, **(kwargs or {}))
+            tell(operator, args, result)
+            return result
+
+    return Mode()
 
 
 # Nodes of an exported program

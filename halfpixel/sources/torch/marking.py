@@ -15,7 +15,7 @@ from halfpixel.resize.sizes import ByScale, Operand, Proportional, SizeRule, ToS
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.torch import internals
 from halfpixel.sources.torch.fx import location_of
-from halfpixel.sources.torch.operators import MODES, describe
+from halfpixel.sources.torch.operators import MODES, axes_of, describe, is_global_pool
 from halfpixel.sources.torch.symbols import Symbols
 from halfpixel.sources.torch.tensors import is_channels_last
 
@@ -44,10 +44,11 @@ def read_resize(node: Any, symbols: Symbols, prefix: str) -> MarkedResize:
         if arguments["output_size"] is None:
             sizes = _by_scales(arguments["scale_factors"])
         else:
-            sizes, operands = _by_sizes(node, int(re.findall(r"(\d)d", operator)[0]), symbols)
+            sizes, operands = _by_sizes(node, axes_of(operator), symbols)
         resize = upsample(spec, sizes, mode, corners, antialias, _is_channels_last(x))
     call = describe(mode, corners, antialias, arguments.get("scale_factors"))
-    return MarkedResize(resize, call, location, tuple(operands))
+    is_mean = is_global_pool(mode, (resize.output.dims[axis.index].size for axis in resize.axes))
+    return MarkedResize(resize, call, location, tuple(operands), is_global_pool=is_mean)
 
 
 def _by_scales(factors: list[Any]) -> list[SizeRule]:

@@ -1,7 +1,7 @@
 """A `torch.nn.Module` as a source."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,14 +9,15 @@ import torch
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.specs import TensorSpec
+from halfpixel.shapes.specs import DType, TensorSpec, narrowest
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch import internals
 from halfpixel.sources.torch.base import TorchSource, quietly, require_exporter
-from halfpixel.sources.torch.observing import ObservingMode, stack_locator
+from halfpixel.sources.torch.lines import CallingLines
+from halfpixel.sources.torch.observing import observing, stack_locator
 from halfpixel.sources.torch.program import ProgramSource
 from halfpixel.sources.torch.signature import Arguments
 from halfpixel.sources.user_code import running
@@ -43,6 +44,11 @@ class ModuleSource(TorchSource):
         self._arguments, examples = Arguments.of(self._model.forward, request)
         super().__init__(label, request, Interface.of(request, dict.fromkeys(self._arguments.slots), examples))
 
+    @property
+    def precision(self) -> DType:
+        weights = {weight.dtype for weight in self._model.parameters() if weight.is_floating_point()}
+        return narrowest(super().precision, *(DType.named(str(dtype)) for dtype in weights))
+
     def export(self, opset: int) -> Export:
         require_exporter()
         from halfpixel.sources.torch.exporting import export_program
@@ -58,14 +64,11 @@ class ModuleSource(TorchSource):
                 raise
             return export_program(program, self.declaration, outputs, opset, prefix="model")
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         tensors = self._tensors(inputs, self._model)
         shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
         with quietly(), _evaluating(self._model), torch.no_grad(), running(f"{self.label} on {shapes}"):
-            with ExitStack() as modes:
-                if observer:
-                    sizes_vary = bool(self.declaration.variables)
-                    modes.enter_context(ObservingMode(observer, stack_locator(self._model), sizes_vary=sizes_vary))
+            with observing(observer, stack_locator(self._model), sizes_vary=bool(self.declaration.variables)):
                 result = self._arguments.call(self._model, tensors)
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 
@@ -73,6 +76,7 @@ class ModuleSource(TorchSource):
         """The model as a program from flat inputs to flat outputs, and the names of those outputs."""
         source = self
         names: list[str] = []
+        lines = CallingLines()
 
         class Flat(torch.nn.Module):  # type: ignore[misc]
             def __init__(self) -> None:
@@ -80,13 +84,16 @@ class ModuleSource(TorchSource):
                 self.model = source._model
 
             def forward(self, *inputs: Any) -> tuple[Any, ...]:
-                outputs = source._outputs(source._arguments.call(self.model, inputs))
+                with lines:
+                    outputs = source._outputs(source._arguments.call(self.model, inputs))
                 names[:] = outputs
                 return tuple(outputs.values())
 
         with running(f"exporting {self.label}"):
             tensors, varying = tuple(self._tensors(inputs, self._model)), tuple(self._varying_axes())
-            return torch.export.export(Flat(), tensors, dynamic_shapes=(varying,), strict=False), names
+            program = torch.export.export(Flat(), tensors, dynamic_shapes=(varying,), strict=False)
+        lines.annotate(program)
+        return program, names
 
 
 def _unwrapped(model: Any) -> Any:

@@ -1,5 +1,8 @@
 """PyTorch's resize operators."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -27,3 +30,18 @@ def describe(mode: str, align_corners: bool, antialias: bool, scale: ArrayLike |
     if scale is not None:
         options.append("scale_factor=" + "x".join(f"{factor:g}" for factor in dict.fromkeys(np.ravel(scale))))
     return ", ".join(options)
+
+
+def axes_of(operator: str) -> int:
+    """How many axes one of these operators resizes."""
+    return int(re.findall(r"(\d)d", operator)[0])
+
+
+def is_global_pool(mode: str, sizes: Iterable[object]) -> bool:
+    """Whether a call to these output sizes is a plain mean."""
+    return mode == "area" and all(size == 1 for size in sizes)
+
+
+def name_of(function: object) -> str:
+    """A function's name, or an ATen operator's without its overload."""
+    return str(getattr(function, "__name__", "")).partition(".")[0]

@@ -1,7 +1,6 @@
 """An `ExportedProgram`, or its `.pt2` file, as a source."""
 
 import zipfile
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +20,7 @@ from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch import fx, internals
 from halfpixel.sources.torch.base import TorchSource, quietly, require_exporter
-from halfpixel.sources.torch.observing import ObservingMode
+from halfpixel.sources.torch.observing import observing
 from halfpixel.sources.user_code import running
 
 
@@ -59,14 +58,11 @@ class ProgramSource(TorchSource):
         with quietly():
             return export_program(self._exportable(), self.declaration, outputs, opset, prefix="")
 
-    def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+    def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with quietly(), torch.no_grad(), running(self.label):
             interpreter = _Interpreter(self._module)
             leaves = self._with_constants(self._tensors(inputs, self._module))
-            with ExitStack() as modes:
-                if observer:
-                    sizes_vary = bool(self.declaration.variables)
-                    modes.enter_context(ObservingMode(observer, interpreter.locate, sizes_vary=sizes_vary))
+            with observing(observer, interpreter.locate, sizes_vary=bool(self.declaration.variables)):
                 flat = interpreter.run(*leaves, enable_io_processing=False)
             result = internals.unflatten(flat, self._program.call_spec.out_spec)
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}

@@ -107,7 +107,7 @@ class TestRepeatedCall:
     def test_another_resize_of_the_same_tensor_is_no_repeat(self):
         source = model(resize("a", "x"), resize("b", "x", "cubic"), add("a", "b"))
         report = check(source, self.graph())
-        assert pairs(report) == [("a", "once", "passed"), ("b", None, "unpaired")]
+        assert pairs(report) == [("a", "once", "passed"), ("b", None, "not decided")]
         assert not report.passed
 
 
@@ -118,7 +118,7 @@ class TestPooling:
 
     def test_node_on_another_tensor_does_not_though_its_shapes_fit(self):
         report = check(Area(), model(cosine(), pool("node", "cos")), shapes="f32[1,3,8,12]")
-        assert pairs(report) == [("", None, "unpaired")]
+        assert pairs(report) == [("", None, "not decided")]
 
     def test_node_that_is_no_resize_is_not_reported(self):
         both = model(pool("pooled", "x"), resize("a", "pooled"))
@@ -126,20 +126,20 @@ class TestPooling:
 
 
 class TestWhatIsLeft:
-    def test_resize_that_only_the_source_shows_is_unpaired_and_covered_by_the_outputs(self):
+    def test_resize_that_the_graph_computes_in_another_way_is_probed_there(self):
         halves = make_node("Slice", ["x", "starts", "ends", "axes", "steps"], ["y"])
         bounds = {"starts": [0, 0], "ends": [8, 12], "axes": [2, 3], "steps": [2, 2]}
         graph = onnx_model([halves], {"x": SHAPE}, {"y": None}, {name: np.int64(v) for name, v in bounds.items()})
         report = check({"framework": "torch", "input": "f32[1,3,8,12]", "size": [4, 6]}, graph)
         (result,) = report.backends[0].resizes
-        assert (result.node, result.status) == (None, "unpaired")
+        assert (result.node, result.status, result.method) == ("y", "passed", "weights")
         assert report.passed
 
-    def test_resize_that_only_the_graph_has_is_unpaired(self):
+    def test_resize_that_only_the_graph_has_is_not_decided(self):
         graph = model(cosine(), resize("extra", "cos"), resize("node", "x"), add("node", "extra"))
         report = check(model(resize("a", "x")), graph)
-        assert pairs(report) == [("a", "node", "passed"), ("", "extra", "unpaired")]
+        assert pairs(report) == [("a", "node", "passed"), ("", "extra", "not decided")]
 
-    def test_other_tensor_to_another_size_leaves_both_sides_unpaired(self):
+    def test_other_tensor_to_another_size_leaves_both_sides_open(self):
         report = check(model(resize("a", "x")), model(cosine(), resize("node", "cos", sizes="larger")))
-        assert pairs(report) == [("a", None, "unpaired"), ("", "node", "unpaired")]
+        assert pairs(report) == [("a", None, "not decided"), ("", "node", "not decided")]

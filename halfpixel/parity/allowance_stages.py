@@ -1,0 +1,144 @@
+"""Build up an output's allowance, only as far as it needs one: each further stage costs runs of the source."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from halfpixel.parity.compare import approximations
+from halfpixel.parity.compare.arrays import magnitudes, quietest_slice
+from halfpixel.parity.compare.outputs import Allowance, Undecided
+from halfpixel.parity.compare.paths import Path
+from halfpixel.parity.compare.rules import GivenTolerance
+from halfpixel.parity.compare.sums import sum_lengths
+from halfpixel.parity.inspector import Inspector
+from halfpixel.parity.reference.rounding import Noise
+from halfpixel.parity.reference.trials import Reruns, Trial, Variant
+from halfpixel.parity.resize_check import Effects
+from halfpixel.resize import allowances
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType
+
+
+class AllowanceStages:
+    """The allowances of one trial's outputs on one back end. An output goes by its name in the source.
+
+    Args:
+        trial: The source's side.
+        feeds: Its inputs under the artefact's names.
+        effects: What the artefact's resizes may do to the outputs on this back end.
+        inspector: The artefact's graph, unless it is a lone engine.
+    """
+
+    def __init__(self, trial: Trial, feeds: Tensors, effects: Effects, inspector: Inspector | None) -> None:
+        self._own = Variant(trial.outputs, trial.reruns)
+        self._feeds = feeds
+        self._effects = effects
+        self._inspector = inspector if inspector and inspector.cpu.runner else None
+        self._following_picks: dict[tuple[DType, float], Variant | None] = {}
+
+    def measured(self, name: str, path: Path) -> Iterator[Allowance]:
+        """Ever more of what may explain a difference: rounding, the resizes, the runtime, and near ties."""
+        reported = variant = self._own
+        yield self._rounding(variant, name, path)
+
+        if changed := self._if_alike(self._with_own_resizes, name):
+            variant = changed
+            yield replace(self._rounding(variant, name, path), reported_from=reported.outputs[name])
+
+        if changed := self._if_alike(self._with_own_picks(path), name):
+            reported = variant = changed
+            yield self._rounding(variant, name, path)
+
+        thorough = Variant(variant.outputs, variant.reruns.thorough)
+        allowance = replace(self._rounding(thorough, name, path), reported_from=reported.outputs[name])
+        yield allowance
+
+        if DType.of(allowance.expected.dtype).is_float:
+            allowance = replace(allowance, per_value=allowance.per_value + self._of_runtime(allowance.expected, path))
+            yield allowance
+
+        if path.can_jump or path.precision.is_half:
+            yield replace(allowance, undecided=self._undecided(variant.reruns, name, path))
+
+    def given(self, name: str, path: Path, tolerance: GivenTolerance) -> Iterator[Allowance]:
+        """The user's own tolerance. Only the order of a ranking's near ties is excused besides."""
+
+        def around(variant: Variant) -> Allowance:
+            expected = variant.outputs[name]
+            return Allowance(expected, np.asarray(tolerance.atol + tolerance.rtol * magnitudes(expected)))
+
+        yield around(self._own)
+        if path.is_ranked and self._inspector:
+            variant = self._if_alike(self._with_own_picks(path), name) or self._own
+            yield around(variant)
+            yield replace(around(variant), undecided=self._undecided(variant.reruns, name, path))
+
+    def has_undecided_shape(self, name: str, path: Path) -> bool:
+        """Whether the source's own shape hangs on a near tie, as behind a threshold or an NMS."""
+        jumps = self._undecided(self._own.reruns, name, path).jumps if path.can_jump else None
+        return jumps is not None and bool(np.isinf(jumps).any())
+
+    def _rounding(self, variant: Variant, name: str, path: Path) -> Allowance:
+        """How far rounding, and those resizes on the path that the source can't take over, may move each value."""
+        expected = variant.outputs[name]
+        dtype = DType.of(expected.dtype)
+        if not dtype.is_float:
+            levels = [each.levels for each in self._effects.differences if path.has(each.node) and dtype is DType.U8]
+            return Allowance(expected, np.asarray(max(levels, default=0)))
+        noise = variant.reruns.noise.get(name) or Noise.guessed(expected, dtype)
+        return Allowance(expected, noise.allowance(expected, path.precision, self._difference(path)), limits_mean=True)
+
+    def _of_runtime(self, expected: np.ndarray, path: Path) -> np.ndarray:
+        """What the runtime's own order of adding and its approximations may do, which the source doesn't show."""
+        terms = max((count for node, count in self._sum_lengths.items() if path.has(node)), default=1)
+        sizes = magnitudes(expected)
+        extra = allowances.for_sums(sizes, quietest_slice(sizes), terms)
+
+        effect = self._approximation_effects.get(path.output) if path.approximates else None
+        if effect is not None and effect.shape == expected.shape:
+            # It is the same for all values, so it must also be well inside what is allowed on average.
+            extra = extra + approximations.capped(effect, expected) / allowances.for_mean(expected.size)
+        return extra
+
+    def _undecided(self, reruns: Reruns, name: str, path: Path) -> Undecided:
+        jumps = reruns.jumps(allowances.deciding_nudge(path.precision, self._difference(path)))
+        count = self._own.outputs[name].size
+        if not path.can_jump:
+            return Undecided(jumps.sizes.get(name, np.zeros(())), allowances.most_in_tail(count), is_ranked=False)
+        is_capped = jumps.is_coarse or name not in jumps.sizes
+        most = allowances.most_flipped(count, path.precision) if is_capped else None
+        return Undecided(jumps.sizes.get(name), most, path.is_ranked)
+
+    def _difference(self, path: Path) -> float:
+        return sum(each.relative for each in self._effects.differences if path.has(each.node))
+
+    def _if_alike(self, variant: Variant | None, name: str) -> Variant | None:
+        """The variant, if it has this output in the shape that the source itself gives it."""
+        y = variant.outputs.get(name) if variant else None
+        return variant if y is not None and y.shape == self._own.outputs[name].shape else None
+
+    @cached_property
+    def _with_own_resizes(self) -> Variant | None:
+        """The source, run with the artefact's resizes wherever those have passed."""
+        replacements = self._effects.replacements
+        return self._own.reruns.with_results(replacements) if replacements else None
+
+    def _with_own_picks(self, path: Path) -> Variant | None:
+        """The source with the artefact's resizes, and with its way of deciding near ties."""
+        if not (path.can_jump and self._inspector):
+            return None
+        key = path.precision, self._difference(path)
+        if key not in self._following_picks:
+            reruns = (self._with_own_resizes or self._own).reruns
+            self._following_picks[key] = reruns.with_picks(self._inspector.picks.run(self._feeds), *key)
+        return self._following_picks[key]
+
+    @cached_property
+    def _sum_lengths(self) -> dict[str, int]:
+        return sum_lengths(self._inspector.model, self._feeds) if self._inspector else {}
+
+    @cached_property
+    def _approximation_effects(self) -> Tensors:
+        return self._inspector.approximations.run(self._feeds) if self._inspector else {}

@@ -1,0 +1,59 @@
+"""What comparing outputs and measuring their noise both need of an array."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+# A row or a channel says something about its members if it has this many.
+_SMALLEST_SLICE = 8
+# No more than this many of its members are read.
+_LARGEST_SLICE = 1021
+
+
+def is_numeric(output: object) -> bool:
+    """Whether an output is a tensor of numbers, and no sequence, map or text."""
+    return isinstance(output, np.ndarray) and output.dtype.kind not in "OUSc"
+
+
+def widened(x: np.ndarray) -> np.ndarray:
+    """The values in a float type that holds them: float32 for floats up to that, and otherwise float64."""
+    is_narrow_float = "float" in x.dtype.name and x.itemsize <= 4
+    return x.astype(np.float32 if is_narrow_float else np.float64, copy=False)
+
+
+def magnitudes(x: np.ndarray) -> np.ndarray:
+    """The absolute values, and zero for those that aren't finite."""
+    return np.asarray(np.abs(np.nan_to_num(widened(x), posinf=0, neginf=0)))
+
+
+def quietest_slice(sizes: np.ndarray) -> np.ndarray:
+    """For each element, the typical size in the quietest row or channel that it lies in, or zero if it has none.
+
+    Typical is the lower quartile of those that aren't zero, so no few loud members speak for the others.
+    """
+    return _least_over_slices(sizes, _lower_quartiles, default=0)
+
+
+def loudest_slice(sizes: np.ndarray) -> np.ndarray:
+    """For each element, the largest size in its row or its channel, whichever has the smaller."""
+    return _least_over_slices(sizes, lambda rows: rows.max(axis=1), default=float(sizes.max(initial=0)))
+
+
+def _least_over_slices(sizes: np.ndarray, measure: Callable[[np.ndarray], np.ndarray], default: float) -> np.ndarray:
+    least = np.full((), np.inf, sizes.dtype)
+    # A vector's one slice is all of it.
+    sizes = sizes[None]
+    for axis, length in enumerate(sizes.shape):
+        if length and sizes.size // length >= _SMALLEST_SLICE:
+            slices = np.moveaxis(sizes, axis, 0).reshape(length, -1)
+            shape = [length if other == axis else 1 for other in range(sizes.ndim)]
+            least = np.minimum(least, measure(slices).reshape(shape)[0])
+    return np.where(np.isfinite(least), least, default)
+
+
+def _lower_quartiles(rows: np.ndarray) -> np.ndarray:
+    """Each row's lower quartile without its zeros, or infinity for a row of zeros."""
+    if rows.shape[1] > _LARGEST_SLICE:
+        rows = rows[:, np.random.default_rng(0).integers(0, rows.shape[1], _LARGEST_SLICE)]
+    ranked = np.sort(np.where(rows > 0, rows, np.inf), axis=1)
+    return np.asarray(ranked[np.arange(len(rows)), np.count_nonzero(rows > 0, axis=1) // 4])

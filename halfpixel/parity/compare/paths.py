@@ -1,0 +1,71 @@
+"""What lies on the way to one output of a graph. Nothing else has a say in that output's allowance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from halfpixel.graph.precision import data_values, precision_of
+from halfpixel.graph.traversal import contributors
+from halfpixel.graph.values import label
+from halfpixel.parity.compare.approximations import APPROXIMATED
+from halfpixel.shapes.specs import DType
+
+_RANKINGS = ("TopK", "NonMaxSuppression")
+_COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ArgMax", "ArgMin", "Hardmax", "NonZero")
+_ROUNDINGS = ("Round", "Floor", "Ceil", "Sign", "Mod", "QuantizeLinear", "DynamicQuantizeLinear")
+
+
+@dataclass(frozen=True)
+class Path:
+    """The nodes that an output comes from. The defaults are for an engine, in which any may be.
+
+    Attributes:
+        output: Its name.
+        precision: The narrowest type that they compute in.
+        nodes: Their names, if they are known.
+        can_jump: Whether one of them turns a small change of a float into a large one.
+        is_ranked: Whether one picks rows by a score.
+        approximates: Whether a runtime approximates one.
+    """
+
+    output: str
+    precision: DType
+    nodes: frozenset[str] | None = None
+    can_jump: bool = True
+    is_ranked: bool = True
+    approximates: bool = False
+
+    def has(self, node: str | None) -> bool:
+        return self.nodes is None or node is None or node in self.nodes
+
+
+def paths_of(model: ir.Model) -> dict[str, Path]:
+    """The path of each output of a model whose types are stated."""
+    data, paths = data_values(model.graph), {}
+    for output in model.graph.outputs:
+        nodes = contributors([output])
+        on_data = [node for node in nodes if data.intersection(node.inputs)]
+        paths[str(output.name)] = Path(
+            output=str(output.name),
+            precision=precision_of(nodes, [output]),
+            nodes=frozenset(map(label, nodes)),
+            can_jump=any(map(_can_jump, on_data)),
+            is_ranked=any(node.op_type in _RANKINGS for node in on_data),
+            approximates=any(node.op_type in APPROXIMATED for node in nodes),
+        )
+    return paths
+
+
+def _can_jump(node: ir.Node) -> bool:
+    if node.op_type == "Cast":
+        return _is_float(node.inputs[0]) and not _is_float(node.outputs[0])
+    if node.op_type == "GridSample":
+        return node.attributes.get_string("mode") == "nearest"
+    # An operator of another domain may do anything.
+    return bool(node.domain) or node.op_type in (*_RANKINGS, *_COMPARISONS, *_ROUNDINGS)
+
+
+def _is_float(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype is not None and value.dtype.is_floating_point()

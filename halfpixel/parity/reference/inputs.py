@@ -1,0 +1,129 @@
+"""Seeded inputs that can show a fault: images with structure and both signs, and integers across what a model takes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.parity.reference.rounding import is_discrete
+from halfpixel.shapes import seeded
+from halfpixel.shapes.declaration import Tensors, Values
+from halfpixel.shapes.specs import DType, ValueRange
+from halfpixel.sources.source import Source
+
+# About what an image spans once it is normalised.
+_NORMALISED = ValueRange(-2.5, 2.5)
+_UNIT = ValueRange(0, 1)
+_BYTE = ValueRange(0, 255)
+# The integers that are tried in turn, until the source refuses one.
+_RUNGS = (3, 15, 255, 4095, 65_535, 1_048_575)
+# A few integers may be sizes or counts, for which a large value would take all the memory.
+_FEW = 8
+_RUNGS_FOR_FEW = (3, 15)
+
+
+class Seeder:
+    """Makes inputs for a source. `example` is a set of real ones, if there is one."""
+
+    def __init__(self, source: Source, example: Tensors | None) -> None:
+        self._source = source
+        self._specs = source.declaration.specs
+        self._example = example or {}
+
+    def wide(self, values: Values, seed: int) -> Tensors:
+        """Inputs of these sizes that span what the source is likely to meet."""
+        return self._inputs(values, seed, {name: self._wide_range(name) for name in self._specs})
+
+    def tame(self, values: Values, seed: int) -> Tensors:
+        """Inputs for a source that can't take the wide ones: in the example's range, or else from 0 to 1."""
+        return self._inputs(values, seed, {name: self._tame_range(name) for name in self._specs})
+
+    def _inputs(self, values: Values, seed: int, ranges: dict[str, ValueRange]) -> Tensors:
+        rng, inputs = np.random.default_rng(seed), {}
+        for name, spec in self._specs.items():
+            shape, example = spec.shape_at(values), self._example.get(name)
+            if example is not None and example.shape == shape and not spec.values and self._holds_sizes(name):
+                inputs[name] = example
+                continue
+            unit = seeded.image(shape, rng)
+            is_index = not spec.dtype.is_float and spec.dtype is not DType.U8 and ranges[name] != _UNIT
+            if is_index:
+                # An image has few values near its ends, and any row of a table may be the wrong one.
+                unit = seeded.noise(DType.F32, shape, rng)
+            elif self._is_mask(name) and not spec.values:
+                unit = np.rint(unit)
+            inputs[name] = seeded.within(unit, spec.dtype, spec.values or [ranges[name]])
+        return inputs
+
+    def _wide_range(self, name: str) -> ValueRange:
+        tame = self._tame_range(name)
+        if name in self._integer_ranges:
+            return self._integer_ranges[name]
+        if not self._specs[name].dtype.is_float or self._is_mask(name):
+            return tame
+        return _NORMALISED if _NORMALISED.low <= tame.low and tame.high <= _NORMALISED.high else tame
+
+    def _tame_range(self, name: str) -> ValueRange:
+        dtype = self._specs[name].dtype
+        if dtype is DType.U8:
+            return _BYTE
+        example = self._example.get(name, np.zeros(0)).astype(np.float64)
+        finite = example[np.isfinite(example)]
+        if finite.size == 0 or (finite.min() == finite.max() and (dtype.is_float or self._is_mask(name))):
+            return _UNIT
+        return ValueRange(float(finite.min()), float(finite.max()))
+
+    def _holds_sizes(self, name: str) -> bool:
+        """Whether the example is a few whole numbers, which mean something as they are."""
+        example = self._example.get(name)
+        return example is not None and example.size <= _FEW and is_discrete(example) and example.dtype != np.uint8
+
+    def _is_mask(self, name: str) -> bool:
+        """Whether it is boolean, or its example has only zeros and ones. A float example must have both."""
+        dtype, example = self._specs[name].dtype, self._example.get(name)
+        if example is None or dtype is DType.U8:
+            return dtype is DType.PRED
+        if dtype.is_float:
+            return is_discrete(example) and example.min(initial=1) == 0 and example.max(initial=0) == 1
+        return is_discrete(example) and example.max(initial=0) == 1
+
+    @cached_property
+    def _integer_ranges(self) -> dict[str, ValueRange]:
+        """What the source is found to take for each integer input that is no image, no mask and not declared."""
+        names = [
+            name
+            for name, spec in self._specs.items()
+            if not (spec.dtype.is_float or spec.dtype is DType.U8 or spec.values)
+            and not (self._is_mask(name) or self._holds_sizes(name))
+        ]
+        if not names or not self._source.checks_indices:
+            return {}
+        inputs = self._example or self.tame(self._source.declaration.preferred(), seed=0)
+        return {name: self._range_taken(name, inputs) for name in names}
+
+    def _range_taken(self, name: str, inputs: Tensors) -> ValueRange:
+        def takes(number: int) -> bool:
+            try:
+                self._source.run(inputs | {name: np.full_like(inputs[name], number)})
+            except UnavailableError:
+                raise
+            except HalfpixelError:
+                return False
+            return True
+
+        if not takes(1):
+            return self._tame_range(name)
+        low, taken = 0 if takes(0) else 1, 1
+        rungs: Sequence[int] = _RUNGS if inputs[name].size > _FEW else _RUNGS_FOR_FEW
+        for refused in filter(self._specs[name].dtype.holds, rungs):
+            if not takes(refused):
+                break
+            taken = refused
+        else:
+            # It is no index, and nothing says how large it may be.
+            return ValueRange(low, max(min(taken, _BYTE.high), self._tame_range(name).high))
+        while refused - taken > 1:
+            middle = (taken + refused) // 2
+            taken, refused = (middle, refused) if takes(middle) else (taken, middle)
+        return ValueRange(low, taken)

@@ -1,0 +1,63 @@
+"""The reruns of a trial as a recording holds them: all made in advance, since the artefact isn't known yet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from halfpixel.parity.compare.layers import TracedTensor
+from halfpixel.parity.reference.rounding import Jumps, Noise
+from halfpixel.parity.reference.trials import Influence, Trial, Variant
+from halfpixel.parity.resizes.probing import Function, ProbedCall
+from halfpixel.resize import allowances
+from halfpixel.shapes.specs import DType
+
+
+@dataclass(frozen=True)
+class RecordedReruns:
+    """`Reruns` as data. `influences` go with the trial's resizes, and `jumps_by_nudge` rise."""
+
+    noise: Mapping[str, Noise]
+    trace: Sequence[TracedTensor]
+    branch_resizes: Sequence[ProbedCall]
+    influences: Sequence[Influence | None]
+    jumps_by_nudge: Mapping[float, Jumps]
+
+    @classmethod
+    def of(cls, trial: Trial, *, with_branches: bool) -> RecordedReruns:
+        """Make every rerun that a check in any precision may ask for."""
+        reruns, jumps = trial.reruns.thorough, {}
+        larger = None
+        for dtype in (DType.BF16, DType.F16, DType.F32):
+            nudge = allowances.DECIDING_NUDGES[dtype]
+            # What a large nudge doesn't make jump, no smaller one does.
+            if larger is None or any(sizes.any() for sizes in larger.sizes.values()):
+                larger = reruns.jumps(nudge)
+            jumps[nudge] = larger
+        return cls(
+            noise=reruns.noise,
+            trace=reruns.trace,
+            branch_resizes=reruns.branch_resizes if with_branches and trial.resizes is not None else [],
+            influences=[reruns.influence(position) for position in range(len(trial.resizes or ()))],
+            jumps_by_nudge=dict(sorted(jumps.items())),
+        )
+
+    @property
+    def thorough(self) -> RecordedReruns:
+        return self
+
+    def jumps(self, nudge: float) -> Jumps:
+        """Those under the smallest recorded nudge that is as large."""
+        large_enough = (jumps for size, jumps in self.jumps_by_nudge.items() if size >= nudge)
+        return next(large_enough, Jumps({}, is_coarse=True))
+
+    def influence(self, position: int) -> Influence | None:
+        return self.influences[position]
+
+    def with_results(self, replacements: Mapping[int, Function]) -> Variant:
+        raise AssertionError("no resize of a recording is replaceable")
+
+    def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> None:
+        return None

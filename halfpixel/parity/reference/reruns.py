@@ -1,0 +1,230 @@
+"""Run a live source again on a trial's inputs, to learn what the first run doesn't show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import count
+
+import numpy as np
+
+from halfpixel import progress
+from halfpixel.errors import HalfpixelError
+from halfpixel.graph.operators import Location
+from halfpixel.parity.compare.layers import TracedTensor
+from halfpixel.parity.reference import ties
+from halfpixel.parity.reference.rounding import (
+    FEW_RUNS,
+    MANY_RUNS,
+    Jumps,
+    Noise,
+    Nudge,
+    find_jumps,
+    is_coarse,
+    measure_noise,
+    movable,
+)
+from halfpixel.parity.reference.trials import Influence, Variant
+from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.probing import Function, ProbedCall
+from halfpixel.resize import allowances
+from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.hidden import HiddenParts
+from halfpixel.sources.source import ObservedCall, Observer, Ranking, Source
+
+
+@dataclass
+class LiveReruns:
+    """The reruns of one trial.
+
+    Attributes:
+        source: What is run.
+        hidden: Its hidden parts.
+        inputs: The trial's inputs.
+        outputs: What they gave.
+        resizes: The resizes that were run at these shapes.
+        replacements: Functions that stand in for the resizes at these positions, in every run.
+        picks: The indices that the rankings take in turn, in every run.
+        runs: From how many runs the noise is measured.
+    """
+
+    source: Source
+    hidden: HiddenParts
+    inputs: Tensors
+    outputs: Tensors
+    resizes: Sequence[ProbedCall]
+    replacements: Mapping[int, Function] = field(default_factory=dict)
+    picks: Sequence[np.ndarray] = ()
+    runs: int = FEW_RUNS
+    _jumps: dict[float, Jumps] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def noise(self) -> dict[str, Noise]:
+        if not movable(self._fed):
+            return {}
+        progress.step("Measuring the source's rounding")
+        # A near tie that goes the other way is a jump, and no noise.
+        picks = self.picks or [ranking.indices for ranking in self._rankings(None)]
+        rerun = replace(self, picks=picks)._run
+        return measure_noise(rerun, self.outputs, self.source.precision, self.runs, is_coarse=is_coarse(self._fed))
+
+    @cached_property
+    def thorough(self) -> LiveReruns:
+        return replace(self, runs=MANY_RUNS)
+
+    @cached_property
+    def trace(self) -> list[TracedTensor]:
+        precision = self.source.precision
+        plain = self._traced(None)
+        nudged = [] if is_coarse(self._fed) else self._traced(Nudge(allowances.nudge_for(precision), seed=0))
+        if len(nudged) != len(plain):
+            return [TracedTensor(location, tensor) for location, tensor in plain]
+        return [
+            TracedTensor(location, tensor, tensor.distance(moved), precision)
+            for (location, tensor), (_, moved) in zip(plain, nudged, strict=True)
+        ]
+
+    @cached_property
+    def branch_resizes(self) -> list[ProbedCall]:
+        return [ProbedCall.of(call) for call in self.hidden.resizes_in_branches(self.inputs)]
+
+    def jumps(self, nudge: float) -> Jumps:
+        if not movable(self._fed):
+            return Jumps({}, is_coarse=True)
+        if nudge not in self._jumps:
+            progress.step("Looking for the source's near ties")
+            self._jumps[nudge] = find_jumps(
+                self._run_with_ties_redrawn, self.outputs, self.noise, nudge, is_coarse=is_coarse(self._fed)
+            )
+        return self._jumps[nudge]
+
+    def influence(self, position: int) -> Influence:
+        return Influence(position in self._constant_positions, self._reached_from(position))
+
+    def with_results(self, replacements: Mapping[int, Function]) -> Variant:
+        changed = replace(self, replacements=replacements)
+        changed.outputs, changed.noise = changed._run(None), self.noise
+        return Variant(changed.outputs, changed)
+
+    def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> Variant | None:
+        own = self._rankings(None) if picks else []
+        if not own:
+            return None
+        noise = measure_noise(
+            lambda nudge: _scores_of(self._rankings(nudge)),
+            _scores_of(own),
+            self.source.precision,
+            FEW_RUNS,
+            is_coarse=is_coarse(self._fed),
+        )
+        taken: list[np.ndarray] = []
+
+        def follow(ranking: Ranking) -> np.ndarray:
+            found = noise.get(str(len(taken)))
+            if found is None or found.values.shape != ranking.scores.shape:
+                found = Noise(np.zeros(ranking.scores.shape), self.source.precision)
+            taken.append(ties.followed(ranking, picks, found.allowance(ranking.scores, precision, difference)))
+            return taken[-1]
+
+        outputs = self._run(None, follow)
+        if all(np.array_equal(indices, ranking.indices) for indices, ranking in zip(taken, own, strict=False)):
+            return None
+        return Variant(outputs, replace(self, outputs=outputs, picks=taken))
+
+    @cached_property
+    def _fed(self) -> Tensors:
+        """The inputs that a nudge gets: those behind the pipeline."""
+        return self.hidden.fed(self.inputs)
+
+    @cached_property
+    def _constant_positions(self) -> set[int]:
+        """The resizes whose input stays the same when every input of the source changes."""
+        seen: list[Fingerprint] = []
+        nudge = Nudge(allowances.LEVEL, seed=0)
+        other = {name: np.roll(x, x.size // 3) if x.ndim > 1 else x for name, x in self.inputs.items()}
+        try:
+            self.source.run(other, Observer(lambda call: seen.append(Fingerprint.of(call.input)), inputs=nudge))
+        except HalfpixelError:
+            return set()
+        pairs = enumerate(zip(self.resizes, seen, strict=False))
+        return {position for position, (call, again) in pairs if call.input.distance(again) == 0}
+
+    def _reached_from(self, position: int) -> frozenset[str]:
+        """The outputs that change with a resize's result. Where that can't be tried, all may."""
+        call = self.resizes[position]
+        if call.reaches is not None:
+            return call.reaches
+        if not call.is_replaceable:
+            return frozenset(self.outputs)
+        # Both runs are observed, since PyTorch may take other kernels then.
+        rng = np.random.default_rng(0)
+        stand_ins = [np.zeros(call.output.shape), 100 * rng.random(call.output.shape)]
+        try:
+            a, b = (replace(self, replacements={position: partial(_constant, y)})._run(None) for y in stand_ins)
+        except HalfpixelError:
+            return frozenset(self.outputs)
+        return frozenset(name for name in self.outputs if not _are_equal(a.get(name), b.get(name)))
+
+    def _rankings(self, nudge: Nudge | None) -> list[Ranking]:
+        rankings: list[Ranking] = []
+        self._run(nudge, rankings.append)
+        return rankings
+
+    def _run_with_ties_redrawn(self, nudge: Nudge) -> Tensors:
+        return self._run(nudge, partial(ties.redrawn, nudge=nudge), partial(ties.shaken, nudge=nudge))
+
+    def _run(
+        self,
+        nudge: Nudge | None,
+        ranking: Callable[[Ranking], np.ndarray | None] | None = None,
+        compared: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Tensors:
+        positions, picks = count(), iter(self.picks)
+
+        def replaced(call: ObservedCall) -> np.ndarray | None:
+            position = next(positions)
+            if position not in self.replacements or call.input.shape != self.resizes[position].input.shape:
+                return None
+            return self.replacements[position](call.input).reshape(call.output.shape).astype(call.output.dtype)
+
+        def picked(ranking: Ranking) -> np.ndarray | None:
+            indices = next(picks, None)
+            return indices if indices is not None and indices.shape == ranking.indices.shape else None
+
+        observer = Observer(
+            resize=replaced if self.replacements else None,
+            ranking=picked if self.picks else ranking,
+            compared=compared,
+            inputs=nudge,
+        )
+        return self.source.run(self.inputs, observer)
+
+    def _traced(self, nudge: Nudge | None) -> list[tuple[Location, Fingerprint]]:
+        """Each inner tensor, as the framework or else its export shows it. Empty where neither does."""
+        traced: list[tuple[Location, Fingerprint]] = []
+
+        def keep(location: Location, tensor: np.ndarray) -> None:
+            traced.append((location, Fingerprint.of(tensor)))
+
+        try:
+            self.source.run(self.inputs, Observer(tensor=keep, inputs=nudge))
+            if not traced:
+                for location, tensor in self.hidden.inner_tensors(nudge(self._fed) if nudge else self._fed):
+                    keep(location, tensor)
+        except HalfpixelError:
+            return []
+        return traced
+
+
+def _scores_of(rankings: Sequence[Ranking]) -> Tensors:
+    return {str(position): ranking.scores for position, ranking in enumerate(rankings)}
+
+
+def _constant(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return y
+
+
+def _are_equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    return a is not None and b is not None and a.shape == b.shape and a.tobytes() == b.tobytes()

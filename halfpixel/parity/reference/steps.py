@@ -1,0 +1,48 @@
+"""Sizes near one that the source rejects. Most such models take the multiples of some step, such as 32."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from halfpixel.shapes.declaration import Declaration, Values
+from halfpixel.shapes.specs import Dim, Variable
+
+# Those of strided convolutions, and of patches.
+_STEPS = (2, 4, 8, 14, 16, 28, 32, 56, 64, 128)
+
+
+def stepped(declaration: Declaration, values: Values, least: int) -> Iterator[tuple[int, Values]]:
+    """Each step from `least` up, with the nearest declared sizes that are multiples of it."""
+    for step in (step for step in _STEPS if step >= least):
+        near = {name: _nearest(values[name], step, variable) for name, variable in _lengths(declaration).items()}
+        if near and all(near.values()):
+            yield step, values | near
+
+
+def in_steps(declaration: Declaration, step: int) -> str:
+    """The shapes that have lengths, declared in multiples of this step: `f32[1,3,32*H=2..20,32*W=2..20]`."""
+    lengths = _lengths(declaration)
+
+    def multiples(dim: Dim) -> Dim:
+        if dim.variable is None or dim.variable.name not in lengths:
+            return dim
+        name, low, high = dim.variable.name, dim.variable.low, dim.variable.high
+        return replace(
+            dim, factor=dim.factor * step**dim.power, variable=Variable(name, -(-low // step), high and high // step)
+        )
+
+    changed = [replace(spec, dims=tuple(map(multiples, spec.dims))) for spec in declaration.specs.values()]
+    return ", ".join(str(spec) for spec in changed if not spec.is_fixed)
+
+
+def _lengths(declaration: Declaration) -> dict[str, Variable]:
+    """The variables that are no batch."""
+    return {
+        dim.variable.name: dim.variable for spec in declaration.specs.values() for dim in spec.dims[1:] if dim.variable
+    }
+
+
+def _nearest(value: int, step: int, variable: Variable) -> int:
+    """The nearest multiple in range, or zero. An odd one is preferred, since an even one would suit twice the step."""
+    near = [count * step for count in range(value // step - 1, value // step + 3)]
+    in_range = [size for size in near if variable.low <= size <= (variable.high or size)]
+    return min(in_range, key=lambda size: (size // step % 2 == 0, abs(size - value)), default=0)

@@ -1,0 +1,55 @@
+"""Near ties in a TopK, an argmax or a comparison, by the source's own scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from halfpixel.parity.compare.arrays import widened
+from halfpixel.parity.reference.rounding import Nudge
+from halfpixel.resize import allowances
+from halfpixel.sources.source import Ranking
+
+
+def shaken(scores: np.ndarray, nudge: Nudge) -> np.ndarray:
+    """Scores that are about to meet a threshold, moved a little. Whole numbers are masks or indices, and stay."""
+    moved = Nudge(nudge.size * allowances.SCORES_SHARE, nudge.seed).moved(scores, np.random.default_rng(nudge.seed))
+    return np.where(np.rint(widened(scores)) == widened(scores), scores, moved)
+
+
+def redrawn(ranking: Ranking, nudge: Nudge) -> np.ndarray:
+    """The indices that are picked once the scores are moved a little. No nudge of the inputs may reach them all."""
+    scores = np.nan_to_num(widened(ranking.scores))
+    signs = np.random.default_rng(nudge.seed).uniform(-1, 1, scores.shape)
+    # Scores of zero tie too.
+    moved = scores + signs * nudge.size * allowances.SCORES_SHARE * (np.abs(scores) + np.finfo(np.float32).tiny)
+    keys = -moved if ranking.picks_largest else moved
+    count = ranking.indices.shape[ranking.axis]
+    if count == 1:
+        return np.asarray(keys.argmin(ranking.axis, keepdims=True))
+    return np.asarray(np.argsort(keys, ranking.axis).take(np.arange(count), ranking.axis))
+
+
+def followed(ranking: Ranking, picks: Sequence[np.ndarray], allowed: np.ndarray) -> np.ndarray:
+    """The ranking's indices, with the artefact's in their place wherever the two scores are a near tie.
+
+    `picks` are the indices of all the artefact's rankings, and `allowed` is how far rounding may move each score.
+    """
+    scores, own, axis = widened(ranking.scores), ranking.indices, ranking.axis
+    best, most = own, 0
+    for candidate in picks:
+        if candidate.size != own.size or not _are_distinct(candidate.reshape(own.shape), axis, scores.shape[axis]):
+            continue
+        other = candidate.reshape(own.shape).astype(own.dtype)
+        a, b = (np.take_along_axis(scores, indices, axis) for indices in (own, other))
+        room = np.maximum(*(np.take_along_axis(allowed, indices, axis) for indices in (own, other)))
+        with np.errstate(invalid="ignore"):
+            is_tie = (a == b) | (np.abs(a - b) <= room)
+        if is_tie.sum() > most:
+            best, most = np.where(is_tie, other, own), int(is_tie.sum())
+    return best
+
+
+def _are_distinct(indices: np.ndarray, axis: int, length: int) -> bool:
+    """Whether they are in range, and none comes twice along the axis."""
+    in_range = bool(np.all((indices >= 0) & (indices < length)))
+    return in_range and bool(np.all(np.diff(np.sort(indices, axis), axis=axis)))

@@ -1,0 +1,170 @@
+"""Decide each resize of both sides, trial by trial, and keep what the outputs' allowances need to know of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.parity.backends import Loaded
+from halfpixel.parity.compare.rules import OutputNames
+from halfpixel.parity.inspector import Inspector
+from halfpixel.parity.matching import Matching
+from halfpixel.parity.reference.trials import Reference, Trial
+from halfpixel.parity.report.results import ResizeResult, Status
+from halfpixel.parity.resizes.deciding import decide
+from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.pairing import Pair, result_for
+from halfpixel.parity.resizes.probing import Function, ProbedCall
+from halfpixel.parity.resizes.suspects import Sides, Sighting, suspects
+from halfpixel.resize import allowances
+from halfpixel.runtimes.observing import run_alone
+from halfpixel.shapes.declaration import Tensors, Values
+from halfpixel.sources.onnx.model import OnnxSource
+
+# The most further trials for one pair, and for all of them.
+_SUSPECTS_EACH, _SUSPECTS = 2, 8
+_FORMULA = "the source doesn't show the resizes in its branches as it runs, so its side of those is their formula"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far a resize that has passed is from the source's: in `relative` terms, and in `levels` for integers."""
+
+    node: str | None
+    relative: float
+    levels: int = 0
+
+
+@dataclass
+class Effects:
+    """What the resizes that have passed on one back end may do to the outputs.
+
+    Attributes:
+        replacements: The artefact's own functions, for the source's calls at these positions, which can take them.
+        differences: The measured differences of the others.
+        total: The sum of the relative differences of all.
+    """
+
+    replacements: dict[int, Function] = field(default_factory=dict)
+    differences: list[Difference] = field(default_factory=list)
+    total: float = 0.0
+
+    @classmethod
+    def unseen(cls, trial: Trial) -> "Effects":
+        """For a back end on which no resize runs alone: what a right one could differ by."""
+        relative = allowances.for_unseen_resize(trial.longest_resized) + trial.levels * allowances.LEVEL
+        return cls(differences=[Difference(None, relative, trial.levels)] if relative else [])
+
+
+class ResizeCheck:
+    """The resizes of one graph, on each back end that can run them alone."""
+
+    def __init__(self, reference: Reference, inspector: Inspector, backends: Sequence[Loaded]) -> None:
+        self._reference = reference
+        self._inspector = inspector
+        self._backends = [backend for backend in backends if backend.runner and backend.isolate]
+        self._precision = inspector.file.precision
+        # For each node: its first pair's call and order of axes, and its shapes in each trial.
+        self._pairs: dict[str, tuple[ProbedCall, tuple[int, ...]]] = {}
+        self._sightings: dict[str, list[Sighting]] = defaultdict(list)
+
+    def run(self, trial: Trial, feeds: Tensors, compared: Sequence[OutputNames]) -> dict[Loaded, Effects]:
+        """Decide the resizes of a trial that has them. `compared` are the outputs that the user cares for."""
+        assert trial.resizes is not None
+        has_branches = bool(self._inspector.nested_resizes) or self._reference.hides_resizes
+        try:
+            pairs, settled = Matching(trial, feeds, self._inspector, compared).run(with_branches=has_branches)
+        except HalfpixelError as error:
+            cause = f"the graph can't be looked into on {trial.label}: {error}"
+            pairs, settled = [], [result_for(call, None, Status.NOT_DECIDED, cause=cause) for call in trial.resizes]
+        self._remember(trial, pairs)
+        positions = {id(call): position for position, call in enumerate(trial.resizes)}
+        effects = {backend: Effects() for backend in self._backends}
+        for backend, effect in effects.items():
+            for pair in pairs:
+                result, function = self._decide(pair, backend)
+                backend.results.resizes.append(result)
+                if pair.source.is_formula and _FORMULA not in self._reference.notes:
+                    self._reference.notes.append(_FORMULA)
+                if result.status is not Status.PASSED:
+                    continue
+                difference = _difference(pair, result)
+                effect.total += difference.relative
+                if pair.source.is_replaceable and pair.run.input is not None:
+                    effect.replacements[positions[id(pair.source)]] = pair.facing_source(function)
+                else:
+                    effect.differences.append(difference)
+            backend.results.resizes += [result.model_copy() for result in settled]
+            effect.differences += [Difference(None, result.error) for result in settled if result.error]
+        return effects
+
+    def suspect_sizes(self) -> list[Values]:
+        """Further sizes, at which the tables say that some pair may differ."""
+        found: list[Values] = []
+        for name, (call, order) in self._pairs.items():
+            graph = self._inspector.rules.get(name)
+            if call.rules and graph and len(order) == len(call.input.shape):
+                # A call for which we have no rules is still probed in the trials.
+                with suppress(HalfpixelError):
+                    sizes = suspects(
+                        Sides(call.rules(), graph, order), self._sightings[name], self._reference.declaration
+                    )
+                    found += [values for values in islice(sizes, _SUSPECTS_EACH) if values not in found]
+        return found[:_SUSPECTS]
+
+    def finish(self) -> None:
+        """Report the resizes in branches and loops that no trial could run."""
+        cause = "it is in a branch or a loop that doesn't run on these inputs; give inputs that take it with --inputs"
+        for backend in self._backends:
+            decided = {result.node for result in backend.results.resizes}
+            unseen = [name for name in self._inspector.nested_resizes if name not in decided]
+            if backend.results.outputs:
+                backend.results.resizes += [
+                    ResizeResult(status=Status.NOT_DECIDED, node=name, cause=cause) for name in unseen
+                ]
+
+    def run_by_name(self, source: OnnxSource) -> None:
+        """A file with plugin nodes runs nowhere here, but its resizes do. They pair with its ONNX source's by name."""
+        cpu = self._inspector.cpu
+        by_name = {subgraph.name: subgraph for subgraph in self._inspector.resizes.subgraphs}
+        calls = {call.location.path: call for call in source.run_resizes_alone()}
+        cpu.results.resizes += [
+            ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
+            for name, subgraph in by_name.items()
+            if name not in calls and not subgraph.is_pooling
+        ]
+        for name, call in calls.items():
+            subgraph = by_name.get(name)
+            if subgraph and subgraph.entry and (run := run_alone(subgraph, call.input)):
+                result, _ = self._decide(Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim))), cpu)
+                cpu.results.resizes.append(result)
+
+    def _decide(self, pair: Pair, backend: Loaded) -> tuple[ResizeResult, Function]:
+        """The pair's result on a back end, and its side of it as a function."""
+        assert backend.isolate is not None
+        try:
+            # A folded resize is a constant, and has nothing to run.
+            function = pair.run.rerun if pair.run.input is None else backend.isolate(pair.run)
+            return decide(pair, function, self._precision), function
+        except HalfpixelError as error:
+            return result_for(pair.source, pair.run, Status.NOT_DECIDED, cause=str(error)), pair.run.rerun
+
+    def _remember(self, trial: Trial, pairs: Sequence[Pair]) -> None:
+        declaration = self._reference.declaration
+        for pair in pairs if declaration.variables else ():
+            name, call = pair.run.subgraph.name, pair.source
+            self._pairs.setdefault(name, (call, pair.order))
+            self._sightings[name].append(
+                Sighting(declaration.values_of(trial.inputs), call.input.shape, call.output.shape)
+            )
+
+
+def _difference(pair: Pair, result: ResizeResult) -> Difference:
+    if not pair.source.gives_integers:
+        return Difference(result.node, result.error or 0)
+    # The samples may miss a rounding that the trial's own pixels meet.
+    output = Fingerprint.of(pair.run.output.transpose(pair.order))
+    levels = pair.source.levels if result.error or output.distance(pair.source.output) else 0
+    return Difference(result.node, levels * allowances.LEVEL, levels)
