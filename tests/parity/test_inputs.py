@@ -34,6 +34,10 @@ class TestValues:
         assert check(Function(table, table), exported(Function(table, table), x)).passed
         assert check(Function(table, table), wrong).status == "failed"
 
+    def test_integers_that_index_nothing_have_both_signs(self):
+        source, wrong = (parsed(f"model (int8[40] x) => (int8[40] y) {{ y = {op}(x) }}") for op in ("Abs", "Identity"))
+        assert check(source, wrong).status == "failed"
+
     @pytest.mark.parametrize(
         ("shape", "low", "high"),
         [("f32[1,3,20,20] in 0..255", 0, 255), ("s64[400] in 12..64", 12, 64), ("s64[2] in (3,8..8)", 3, 8)],
@@ -60,6 +64,14 @@ class TestValues:
             report = check(Function(function), exported(Function(torch.sqrt), SHAPE))
             (note,) = report.notes
             assert (report.passed, trouble in note, "in 0..1" in note) == (True, True, True)
+
+    def test_source_that_guards_its_range_still_has_its_noise_measured(self):
+        def guarded(x):
+            assert 0 <= x.min() <= x.max() <= 1
+            return x.exp()
+
+        (trial,) = halfpixel.record(Function(guarded), shapes="f32[1,3,20,20] in 0..1").trials()
+        assert 1e-7 < trial.reruns.noise["output"].values.max() < 1e-5
 
 
 class TestSizes:

@@ -17,7 +17,7 @@ _NORMALISED = ValueRange(-2.5, 2.5)
 _UNIT = ValueRange(0, 1)
 _BYTE = ValueRange(0, 255)
 # The integers that are tried in turn, until the source refuses one.
-_RUNGS = (3, 15, 255, 4095, 65_535, 1_048_575)
+_RUNGS = (3, 15, 127, 255, 4095, 65_535, 1_048_575)
 # A few integers may be sizes or counts, for which a large value would take all the memory.
 _FEW = 8
 _RUNGS_FOR_FEW = (3, 15)
@@ -122,7 +122,9 @@ class Seeder:
             taken = refused
         else:
             # It is no index, and nothing says how large it may be.
-            return ValueRange(low, max(min(taken, _BYTE.high), self._tame_range(name).high))
+            high = min(taken, int(_BYTE.high))
+            has_signs = inputs[name].size > _FEW and self._specs[name].dtype.holds(-high) and takes(-high)
+            return ValueRange(-high if has_signs else low, max(high, self._tame_range(name).high))
         while refused - taken > 1:
             middle = (taken + refused) // 2
             taken, refused = (middle, refused) if takes(middle) else (taken, middle)

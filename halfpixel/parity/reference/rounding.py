@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,11 +34,15 @@ _MOST_SIZES = 8
 
 @dataclass(frozen=True)
 class Nudge:
-    """Changes each input value by about `size` of itself. A negative size gives the opposite change."""
+    """Changes each input value by about `size` of itself. A negative size gives the opposite change.
+
+    With `stays_in_range`, no value passes the input's own least or greatest.
+    """
 
     size: float
     seed: int
     has_patches: bool = False
+    stays_in_range: bool = False
 
     def __call__(self, inputs: Tensors) -> Tensors:
         rng = np.random.default_rng(self.seed)
@@ -52,7 +56,12 @@ class Nudge:
             levels = math.copysign(max(1, abs(self.size) / allowances.LEVEL), self.size)
             return np.asarray(np.clip(np.rint(x + levels * signs), 0, 255), np.uint8)
         wide = x.astype(np.result_type(np.float32, x.dtype))
-        return np.asarray(wide + wide * signs * self.size).astype(x.dtype)
+        change = wide * signs * self.size
+        if self.stays_in_range and x.size:
+            # The same room both ways, so that a nudge and its opposite still cancel.
+            room = np.minimum(wide - wide.min(), wide.max() - wide)
+            change = np.clip(change, -room, room)
+        return np.asarray(wide + change).astype(x.dtype)
 
 
 @dataclass(frozen=True)
@@ -140,15 +149,16 @@ def find_jumps(rerun: Rerun, outputs: Tensors, noise: Mapping[str, Noise], size:
     jumps = {name: np.zeros(y.shape, np.float32) for name, y in values.items()}
     real_size = max(size, allowances.LEVEL) if is_coarse else size
     for seed in range(_JUMP_PAIRS):
-        for name, a, b in _there_and_back(rerun, Nudge(size, seed, has_patches=True), values):
-            if a is None or b is None:
+        for name, changes in _changes(rerun, _both_ways(Nudge(size, seed, has_patches=True)), values):
+            if changes is None:
                 jumps[name] = np.full_like(jumps[name], np.inf)
                 continue
-            moved = np.maximum(np.abs(a), np.abs(b))
+            there, back = changes
+            moved = np.maximum(np.abs(there), np.abs(back))
             if name in noise:
                 # What moves smoothly goes as far one way as the other.
                 smooth = allowances.for_jump(noise[name].values, noise[name].measured_in, real_size)
-                moved = np.where(np.abs(a + b) > smooth, moved, 0)
+                moved = np.where(np.abs(there + back) > smooth, moved, 0)
             jumps[name] = np.asarray(np.maximum(jumps[name], moved), np.float32)
     return Jumps(jumps, is_coarse)
 
@@ -158,9 +168,10 @@ def _spreads(rerun: Rerun, outputs: Tensors, nudge: float, runs: int) -> Tensors
     furthest: Tensors = {}
     squares: Tensors = {}
     for seed in range(runs):
-        for name, moved in _changes(rerun, Nudge(nudge, seed), outputs):
-            if moved is None:
+        for name, changes in _changes(rerun, [Nudge(nudge, seed)], outputs):
+            if changes is None:
                 continue
+            (moved,) = changes
             if seed < FEW_RUNS:
                 furthest[name] = np.asarray(np.maximum(furthest.get(name, 0), np.abs(moved)))
             if runs > FEW_RUNS:
@@ -174,9 +185,10 @@ def _roughness(rerun: Rerun, outputs: Tensors) -> Tensors:
     squares: Tensors = {}
     pairs = MANY_RUNS // 2
     for seed in range(pairs):
-        for name, a, b in _there_and_back(rerun, Nudge(allowances.LARGE_NUDGE, seed), outputs):
-            if a is not None and b is not None:
-                squares[name] = squares.get(name, 0) + np.square((a + b) / 2, dtype=np.float64)
+        for name, changes in _changes(rerun, _both_ways(Nudge(allowances.LARGE_NUDGE, seed)), outputs):
+            if changes is not None:
+                there, back = changes
+                squares[name] = squares.get(name, 0) + np.square((there + back) / 2, dtype=np.float64)
     return {name: np.sqrt(total / pairs) for name, total in squares.items()}
 
 
@@ -185,27 +197,27 @@ def _largest(own: Tensors, other: Tensors) -> Tensors:
     return {name: np.asarray(np.maximum(x, other.get(name, 0)), x.dtype) for name, x in own.items()}
 
 
-def _there_and_back(
-    rerun: Rerun, nudge: Nudge, outputs: Tensors
-) -> Iterator[tuple[str, np.ndarray | None, np.ndarray | None]]:
-    """How each output changes under a nudge, and under its opposite."""
-    there = dict(_changes(rerun, nudge, outputs))
-    for name, back in _changes(rerun, replace(nudge, size=-nudge.size), outputs):
-        if name in there:
-            yield name, there[name], back
-
-
-def _changes(rerun: Rerun, nudge: Nudge, outputs: Tensors) -> Iterator[tuple[str, np.ndarray | None]]:
-    """How each output changes in a nudged run, or None if its shape does. A run that fails tells nothing."""
-    try:
-        nudged = rerun(nudge)
-    except UnavailableError:
-        raise
-    except HalfpixelError:
-        return
-    for name, y in outputs.items():
-        if name not in nudged or nudged[name].shape != y.shape:
+def _changes(rerun: Rerun, nudges: Sequence[Nudge], outputs: Tensors) -> Iterator[tuple[str, list[np.ndarray] | None]]:
+    """How each output changes under each nudge, or None if its shape does. Runs that fail tell nothing."""
+    # A source may refuse values outside the range that it was given.
+    runs = _tried(rerun, nudges) or _tried(rerun, [replace(nudge, stays_in_range=True) for nudge in nudges])
+    for name, y in outputs.items() if runs else ():
+        if any(name not in run or run[name].shape != y.shape for run in runs):
             yield name, None
             continue
         with np.errstate(invalid="ignore", over="ignore"):
-            yield name, np.nan_to_num(widened(nudged[name]) - y, posinf=0, neginf=0)
+            changes = [np.nan_to_num(widened(run[name]) - y, posinf=0, neginf=0) for run in runs]
+        yield name, changes
+
+
+def _tried(rerun: Rerun, nudges: Sequence[Nudge]) -> list[Tensors]:
+    try:
+        return [rerun(nudge) for nudge in nudges]
+    except UnavailableError:
+        raise
+    except HalfpixelError:
+        return []
+
+
+def _both_ways(nudge: Nudge) -> list[Nudge]:
+    return [nudge, replace(nudge, size=-nudge.size)]
