@@ -78,7 +78,7 @@ class ResizeCheck:
             pairs, settled = Matching(trial, feeds, self._inspector, compared).run(with_branches=has_branches)
         except HalfpixelError as error:
             cause = f"the graph can't be looked into on {trial.label}: {error}"
-            pairs, settled = [], [result_for(call, None, Status.NOT_DECIDED, cause=cause) for call in trial.resizes]
+            pairs, settled = [], self._all_open(trial.resizes, cause)
         self._remember(trial, pairs)
         positions = {id(call): position for position, call in enumerate(trial.resizes)}
         effects = {backend: Effects() for backend in self._backends}
@@ -140,6 +140,13 @@ class ResizeCheck:
             if subgraph and subgraph.entry and (run := run_alone(subgraph, call.input)):
                 result, _ = self._decide(Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim))), cpu)
                 cpu.results.resizes.append(result)
+
+    def _all_open(self, calls: Sequence[ProbedCall], cause: str) -> list[ResizeResult]:
+        """A result for each of the source's resizes, or for each of the graph's if the source has none."""
+        if calls:
+            return [result_for(call, None, Status.NOT_DECIDED, cause=cause) for call in calls]
+        names = [subgraph.name for subgraph in self._inspector.resizes.subgraphs if not subgraph.is_pooling]
+        return [ResizeResult(status=Status.NOT_DECIDED, node=name, cause=cause) for name in names]
 
     def _decide(self, pair: Pair, backend: Loaded) -> tuple[ResizeResult, Function]:
         """The pair's result on a back end, and its side of it as a function."""

@@ -64,6 +64,7 @@ def run_check(
             # It goes first: without the rounding, it shows a fault's place more surely.
             checks.insert(0, _of_float32(reference, Artefact.open(float32, cleanup), options))
         run_checks(reference, checks)
+        lacks_engine = bool(engine and inspector and not needs_engine and _stands_in(inspector.cpu, engine))
         report = Report(
             source=reference.label,
             artefact=artefact.label,
@@ -73,13 +74,13 @@ def run_check(
         )
         command = "" if source.is_loaded else source.converting_command(reference)
         report.cause, report.culprit, report.remedy = conclude(report, checks, command)
+        if lacks_engine and report.passed:
+            report.cause = "the ONNX model matches its source; the engine was not run"
         if options.layers:
             _add_layers(report, checks[-1])
 
     if options.require_gpu and report.status is not Status.FAILED and deployed:
         _require_run(deployed.results)
-    if engine and inspector and not needs_engine:
-        return _resting_on(inspector.cpu, report)
     return report
 
 
@@ -126,12 +127,9 @@ def _require_run(backend: Backend) -> None:
         raise UnavailableError(f"a run on the GPU is required, and {backend.name} was not run: {backend.reason}")
 
 
-def _resting_on(cpu: Loaded, report: Report) -> Report:
-    """The report with the ONNX model in the artefact's role, if it has passed and the engine was not run."""
-    engine = report.of_artefact
-    if engine is None or report.status is not Status.NOT_RUN or cpu.results.status is not Status.PASSED:
-        return report
-    engine.role, cpu.results.role = Role.OTHER_RUNTIME, Role.ARTEFACT
-    others = [backend for backend in report.backends if backend is not engine]
-    cause = "the ONNX model matches its source; the engine was not run"
-    return Report.model_validate(dict(report) | {"backends": [*others, engine], "cause": cause})
+def _stands_in(cpu: Loaded, engine: Loaded) -> bool:
+    """Give the ONNX model the artefact's role, if it was run and the engine was not."""
+    if engine.results.status is not Status.NOT_RUN or cpu.results.status not in (Status.PASSED, Status.NOT_DECIDED):
+        return False
+    engine.results.role, cpu.results.role = Role.OTHER_RUNTIME, Role.ARTEFACT
+    return True

@@ -41,7 +41,7 @@ class TestOutputs:
     @pytest.mark.slow
     def test_check_then_exits_1_and_convert_0(self, tmp_path):
         onnx.save(parsed(HALF_NAN), tmp_path / "in.onnx")
-        converting = command("convert", "in.onnx", "-o", "out.onnx", cwd=tmp_path)
+        converting = command("convert", "in.onnx", "-o", "out.onnx", "--engine", "out.engine", cwd=tmp_path)
         checking = command("check", "in.onnx", "out.onnx", cwd=tmp_path)
         assert (converting.returncode, checking.returncode) == (0, 1)
         assert "Parity is not decided" in converting.stdout
