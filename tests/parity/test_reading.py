@@ -77,13 +77,14 @@ def test_convert_in_half_precision_checks_the_float32_graph_too(tmp_path):
     assert command("check", "model.py:Model", "m.failed.onnx", cwd=tmp_path).returncode == 0
 
 
-class TestLayers:
-    @pytest.fixture(scope="class")
-    def report(self):
-        other = stack()
-        other[2].weight.data *= 1.1
-        return check(stack(), exported(other, SHAPE), layers=True)
+@pytest.fixture(scope="module")
+def report():
+    other = stack()
+    other[2].weight.data *= 1.1
+    return check(stack(), exported(other, SHAPE), layers=True)
 
+
+class TestLayers:
     def test_error_steps_up_at_the_wrong_module(self, report):
         assert [layer.module for layer in report.layers] == ["0", "1", "2", "3", "4"]
         assert [layer.error > 0.01 for layer in report.layers] == [False, False, True, True, True]

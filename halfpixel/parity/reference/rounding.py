@@ -24,6 +24,9 @@ from halfpixel.shapes.specs import DType, narrowest
 FEW_RUNS, MANY_RUNS = 4, 16
 # The largest of four normal samples, in standard deviations.
 _FURTHEST_OF_FEW = 1.46
+# A second difference is √6 times one rounding, and no rounding passes √3 times its own root mean square. With this
+# share, the allowance in half precision is twice that.
+_ROUGHNESS_SHARE = 0.3
 # Each is a run with a nudge, and one with its opposite.
 _JUMP_PAIRS = 6
 # A large nudge has patches of about this many to an axis, since a model may average white noise away.
@@ -188,8 +191,8 @@ def _roughness(rerun: Rerun, outputs: Tensors) -> Tensors:
         for name, changes in _changes(rerun, _both_ways(Nudge(allowances.LARGE_NUDGE, seed)), outputs):
             if changes is not None:
                 there, back = changes
-                squares[name] = squares.get(name, 0) + np.square((there + back) / 2, dtype=np.float64)
-    return {name: np.sqrt(total / pairs) for name, total in squares.items()}
+                squares[name] = squares.get(name, 0) + np.square(there + back, dtype=np.float64)
+    return {name: _ROUGHNESS_SHARE * np.sqrt(total / pairs) for name, total in squares.items()}
 
 
 def _largest(own: Tensors, other: Tensors) -> Tensors:
