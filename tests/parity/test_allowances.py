@@ -8,6 +8,8 @@ from torch.nn import functional
 from torch.nn.functional import adaptive_avg_pool1d, interpolate
 
 import halfpixel
+from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.sources.request import Request
 from tests.parity.support import LETTERBOX, Function, check, converted_from, exported
 from tests.support import parsed
 
@@ -104,6 +106,17 @@ class TestOnlyWhatReachesAnOutputCounts:
         assert judge(stretched(200), stretched(200), "f32[1,1,2,3001]").passed
         assert check(stretched(200), exported(stretched(200), (1, 1, 2, 3001))).passed
         assert not judge(stretched(202), stretched(200), "f32[1,1,2,3001]").passed
+
+
+def test_artefacts_resize_has_no_say_in_the_noise():
+    source = NamedSource(detector(), Request.parse(None, IMAGE))
+    (trial,) = source.open({}, only_given=False, seed=0).trials()
+
+    def in_bfloat16(x):
+        return interpolate(torch.from_numpy(x).bfloat16(), scale_factor=2.0).float().numpy()
+
+    own, changed = trial.reruns.thorough, trial.reruns.with_results({0: in_bfloat16}).reruns.thorough
+    np.testing.assert_array_equal(changed.noise["output"].values, own.noise["output"].values)
 
 
 class TestIntegersAndBooleans:

@@ -67,8 +67,9 @@ class LiveReruns:
         progress.step("Measuring the source's rounding")
         # A near tie that goes the other way is a jump, and no noise.
         picks = self.picks or [ranking.indices for ranking in self._rankings(None)]
-        rerun = replace(self, picks=picks)._run
-        return measure_noise(rerun, self.outputs, self.source.precision, self.runs, is_coarse=is_coarse(self._fed))
+        rerun = replace(self._unreplaced, picks=picks)._run
+        outputs = rerun(None) if self.replacements else self.outputs
+        return measure_noise(rerun, outputs, self.source.precision, self.runs, is_coarse=is_coarse(self._fed))
 
     @cached_property
     def thorough(self) -> LiveReruns:
@@ -113,8 +114,8 @@ class LiveReruns:
         if not own:
             return None
         noise = measure_noise(
-            lambda nudge: _scores_of(self._rankings(nudge)),
-            _scores_of(own),
+            lambda nudge: _scores_of(self._unreplaced._rankings(nudge)),
+            _scores_of(self._unreplaced._rankings(None)),
             self.source.precision,
             FEW_RUNS,
             is_coarse=is_coarse(self._fed),
@@ -132,6 +133,11 @@ class LiveReruns:
         if all(np.array_equal(indices, ranking.indices) for indices, ranking in zip(taken, own, strict=False)):
             return None
         return Variant(outputs, replace(self, outputs=outputs, picks=taken))
+
+    @property
+    def _unreplaced(self) -> LiveReruns:
+        """With the source's own resizes, as noise needs: one in half precision would swallow a nudge or blow it up."""
+        return replace(self, replacements={})
 
     @cached_property
     def _fed(self) -> Tensors:
