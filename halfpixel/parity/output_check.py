@@ -7,7 +7,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.allowance_stages import AllowanceStages
-from halfpixel.parity.compare.arrays import is_numeric, magnitudes, widened
+from halfpixel.parity.compare.arrays import magnitudes, widened
 from halfpixel.parity.compare.outputs import REAL_INPUTS, Allowance, compare
 from halfpixel.parity.compare.paths import Path
 from halfpixel.parity.compare.rules import OutputNames
@@ -18,7 +18,7 @@ from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.parity.resize_check import Effects
 from halfpixel.runtimes.runner import Runner
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.specs import DType, TensorSpec, narrowest
+from halfpixel.shapes.specs import DType, TensorSpec, is_numeric, narrowest
 
 
 class OutputCheck:

@@ -22,6 +22,7 @@ from halfpixel.graph.subgraphs import Subgraph
 from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import is_numeric
 
 
 class ValueObserver:
@@ -73,7 +74,7 @@ def inner_tensors(model: ir.Model, feeds: Tensors) -> Iterator[tuple[ir.Node, np
     seen = ValueObserver(model, [node.outputs[0] for node in nodes]).run(feeds)
     for node in nodes:
         tensor = seen.pop(node.outputs[0])
-        if isinstance(tensor, np.ndarray) and tensor.dtype.kind not in "OUSc":
+        if is_numeric(tensor):
             yield node, tensor
 
 

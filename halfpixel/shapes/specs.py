@@ -86,6 +86,11 @@ class DType(Enum):
         return self.name.lower()
 
 
+def is_numeric(value: object) -> bool:
+    """Whether a value is a tensor of real numbers, and no sequence, map or text."""
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OUSc"
+
+
 def narrowest(*dtypes: DType) -> DType:
     """The float type that rounds most among these. Other types don't count, and without any it is float32."""
     return max((dtype for dtype in dtypes if dtype.is_float), key=lambda dtype: dtype.epsilon, default=DType.F32)

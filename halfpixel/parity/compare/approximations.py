@@ -4,10 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.values import label
-from halfpixel.parity.compare.arrays import is_numeric, loudest_slice, magnitudes, widened
+from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, widened
 from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import is_numeric
 
 APPROXIMATED = ("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Mish", "Elu", "Selu", "Celu")
 

@@ -10,11 +10,6 @@ _SMALLEST_SLICE = 8
 _LARGEST_SLICE = 1021
 
 
-def is_numeric(output: object) -> bool:
-    """Whether an output is a tensor of numbers, and no sequence, map or text."""
-    return isinstance(output, np.ndarray) and output.dtype.kind not in "OUSc"
-
-
 def widened(x: np.ndarray) -> np.ndarray:
     """The values in a float type that holds them: float32 for floats up to that, and otherwise float64."""
     is_narrow_float = "float" in x.dtype.name and x.itemsize <= 4

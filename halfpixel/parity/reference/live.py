@@ -7,14 +7,14 @@ import numpy as np
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.parity.compare.arrays import is_numeric, widened
+from halfpixel.parity.compare.arrays import widened
 from halfpixel.parity.reference import steps
 from halfpixel.parity.reference.inputs import Seeder
 from halfpixel.parity.reference.reruns import LiveReruns
 from halfpixel.parity.reference.trials import Trial, shapes_of
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Tensors, Values
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.specs import DType, is_numeric
 from halfpixel.sources.hidden import HiddenParts
 from halfpixel.sources.source import ObservedCall, Observer, Source
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.parity.compare.arrays import is_numeric, loudest_slice, magnitudes, quietest_slice, widened
+from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, quietest_slice, widened
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.seeded import patches
-from halfpixel.shapes.specs import DType, narrowest
+from halfpixel.shapes.specs import DType, is_numeric, narrowest
 
 # A few runs are mostly enough. Now and then they all happen to miss the one direction in which a value is sensitive.
 FEW_RUNS, MANY_RUNS = 4, 16

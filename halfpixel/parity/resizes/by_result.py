@@ -12,6 +12,7 @@ from halfpixel.parity.resizes.pairing import Pair, axis_orders, in_source_layout
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.runtimes.observing import SubgraphObserver, ValueObserver, shapes_in
 from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.specs import is_numeric
 
 
 class InnerValues:
@@ -24,7 +25,7 @@ class InnerValues:
         sizes = {math.prod(tensor.shape) for call in calls for tensor in (call.input, call.output)}
         wanted = [value for value, shape in shapes_in(model, feeds).items() if math.prod(shape) in sizes]
         seen = ValueObserver(model, wanted).run(feeds)
-        self._seen = {value: x for value, x in seen.items() if x.dtype.kind not in "OUSc"}
+        self._seen = {value: x for value, x in seen.items() if is_numeric(x)}
 
     def distance_to_result(self, call: ProbedCall) -> float | None:
         """How far the graph's nearest tensor is from the call's result, if any is near enough to be it."""
@@ -34,10 +35,10 @@ class InnerValues:
     def decomposed(self, call: ProbedCall) -> Pair | None:
         """The fewest nodes that lead from the call's input to its result, as a resize that can be probed."""
         order = {node: position for position, node in enumerate(self._model.graph)}
-        found = []
+        entries, found = list(self._twins(call.input)), []
         for exit, axes in self._twins(call.output):
             node = exit.producer()
-            for entry in (value for value, other in self._twins(call.input) if other == axes and value is not exit):
+            for entry in (value for value, other in entries if other == axes and value is not exit):
                 if node and exit.index() == 0 and (part := subgraphs.between(self._model, entry, node, order)):
                     found.append((part, axes))
         if not found:
