@@ -7,3 +7,4 @@ MAX_TABLE = 1 << 25  # Weights in one axis's table.
 MAX_STORED = 1 << 22  # Entries of a table that is stored for every size of a range.
 MAX_TEXT = 1 << 20  # Bytes of a descriptor or a shape.
 MAX_NESTING = 16  # Levels of lists and objects in a descriptor or a shape.
+MAX_COMBINATIONS = 1 << 27  # Of input sizes, on which one of a model's own formulas is tried or stored.

@@ -20,6 +20,7 @@ from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
 from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
 from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
 from halfpixel.convert.results import OnnxResult
+from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
@@ -56,8 +57,10 @@ def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Mode
     """The export, and its model with a marker on each resize."""
     opset = max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
     export = source.export(opset)
+    if export.uneven_if and not options.target.has_uneven_if:
+        raise HalfpixelError(f"{export.uneven_if}, or use --target onnxruntime")
     log = Log(notes=list(export.notes))
-    model = run_passes(export.model, _guarding(source, export, log))
+    model = run_passes(export.model, _guarding(source, export))
     progress.step("Planning the resizes")
     return export, run_passes(model, _marking(source, export, options.target, log)), log
 
@@ -67,11 +70,11 @@ def _written(source: Source, export: Export, model: ir.Model, options: Conversio
     return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
 
 
-def _guarding(source: Source, export: Export, log: Log) -> Passes:
+def _guarding(source: Source, export: Export) -> Passes:
     """Refuse an export that doesn't hold at every declared size."""
     if export.guards:
         bare = source.model if isinstance(source, PreprocessedSource) else source
-        yield CheckShapeGuardsPass(export.guards, bare, log)
+        yield CheckShapeGuardsPass(export.guards, bare)
 
 
 def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.emitting.crops import crop_and_resize
 from halfpixel.convert.emitting.forms import emit
+from halfpixel.convert.emitting.maxima import adaptive_max_pool
 from halfpixel.convert.emitting.native import transpose_barrier
 from halfpixel.convert.plan import Plan
 from halfpixel.convert.planning.planner import plan
@@ -20,7 +21,7 @@ from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import FOLDED_KEY, RESIZE_INPUT_KEY
-from halfpixel.graph.operators import MarkedCropAndResize, MarkedOperator, MarkedResize, SoundResize
+from halfpixel.graph.operators import MarkedCropAndResize, MarkedMaxPool, MarkedOperator, MarkedResize, SoundResize
 from halfpixel.graph.values import label
 from halfpixel.runtimes.targets import Target
 
@@ -114,6 +115,11 @@ def _of_crop_and_resize(operator: MarkedCropAndResize, node: ir.Node, context: C
     return _PerBox(operator, node)
 
 
+@lowering_of.register
+def _of_max_pool(operator: MarkedMaxPool, node: ir.Node, context: Context) -> Lowering:
+    return _Maxima(operator, node)
+
+
 @dataclass(frozen=True)
 class _Planned(Lowering):
     """The steps of a plan."""
@@ -171,6 +177,16 @@ class _PerBox(Lowering):
     def write(self, builder: NodeBuilder) -> None:
         inputs = [self._image(builder), self._input(builder, 1, np.float32), self._input(builder, 2, np.int32)]
         self._replace(crop_and_resize(self.operator.resize, inputs, self._operands(builder)))
+
+
+class _Maxima(Lowering):
+    """The largest element of each window."""
+
+    def decision(self) -> Decision:
+        return self._decided("Gather + ReduceMax", "it has the windows of an area resize")
+
+    def write(self, builder: NodeBuilder) -> None:
+        self._replace(adaptive_max_pool(self.operator.resize, self._image(builder), self._operands(builder)))
 
 
 def _may_fold(operator: MarkedResize) -> bool:

@@ -108,6 +108,18 @@ class MarkedCropAndResize(MarkedOperator):
         return
 
 
+@dataclass(frozen=True)
+class MarkedMaxPool(MarkedOperator):
+    """Adaptive max pooling. Its resize is the area resize that has the same windows."""
+
+    @property
+    def is_listed(self) -> bool:
+        return False
+
+    def narrowed(self, dtype: DType) -> MarkedOperator | None:
+        return replace(self, resize=_retyped(self.resize, dtype)) if self.resize.input.dtype is DType.F32 else None
+
+
 def _retyped(resize: Resize, dtype: DType) -> Resize:
     switches = tuple(replace(switch, resize=_retyped(switch.resize, dtype)) for switch in resize.switches)
     return replace(resize, input=replace(resize.input, dtype=dtype), output_dtype=None, switches=switches)

@@ -174,6 +174,8 @@ def _is_small(extents: Sequence[Extent]) -> Array:
 def _has_shortcut(resize: Resize) -> bool:
     """Whether nearest_idx would drop a scale because the size comes out unchanged or doubled."""
     for axis in resize.axes:
+        if isinstance(axis.size, ToSize) and axis.size.step:
+            return True
         extents = resize.all_extents(axis)
         if extents is None or extents.scale is None:
             continue
@@ -187,7 +189,7 @@ def _without_scale(size: SizeRule) -> SizeRule:
     """The same output length, with no scale for the coordinates to follow: `align_corners` ignores it."""
     if isinstance(size, ByScale):
         return replace(size, keeps_scale=False)
-    return replace(size, scale=None) if isinstance(size, ToSize) else size
+    return replace(size, scale=None, step=None) if isinstance(size, ToSize) else size
 
 
 def _refuse_lone_column(resize: Resize) -> None:

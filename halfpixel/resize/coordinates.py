@@ -104,7 +104,7 @@ class Grid(Coordinates):
         ratio = n * (1 / o) if self.stepping is Stepping.RECIPROCAL else n / o
         if extent.scale is None:
             return ratio
-        step = self.real(1 / cast(extent.scale, np.float64))
+        step = self.real(1 / cast(extent.scale, np.float64) if extent.step is None else extent.step)
         for multiple in self.unscaled_at:
             step = np.where(extent.o == extent.n * multiple, ratio, step)
         return step

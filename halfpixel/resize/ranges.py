@@ -35,7 +35,7 @@ def follows_scale(resize: Resize, axis: Axis) -> bool:
 def _gives_scale(size: SizeRule) -> bool:
     """Whether the rule hands a scale to the coordinates."""
     if isinstance(size, ToSize):
-        return size.scale is not None
+        return size.scale is not None or size.step is not None
     if isinstance(size, ByScale):
         return size.keeps_scale
     return isinstance(size, KeepAspect) and size.rounding is FitRounding.ONNX

@@ -48,6 +48,8 @@ class Extent:
     o: Array
     scale: Array | None = None
     lengths: Lengths = Lengths((), ())
+    # `1 / scale` as the source rounds it, where the graph couldn't.
+    step: Array | None = None
 
     @property
     def is_known(self) -> bool:
@@ -61,9 +63,15 @@ class ToSize:
 
     size: int | Operand
     scale: float | None = None
+    # In place of a scale that varies: its reciprocal.
+    step: Operand | None = None
 
     def extent(self, axis: int, lengths: Lengths) -> Extent:
-        return Extent(lengths.shape[axis], cast(lengths.resolve(self.size), np.int64), self.scale, lengths)
+        n, o = lengths.shape[axis], cast(lengths.resolve(self.size), np.int64)
+        if self.step is None:
+            return Extent(n, o, self.scale, lengths)
+        step = lengths.resolve(self.step)
+        return Extent(n, o, 1 / step, lengths, step)
 
 
 @dataclass(frozen=True)

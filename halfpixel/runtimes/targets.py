@@ -55,6 +55,10 @@ class Target:
     title: str
     has_float64: bool
     has_uint8_between_layers: bool
+    # An If whose branches give different shapes, or one of which can't run at the other's sizes.
+    has_uneven_if: bool
+    # It works out on its own that a computed size is positive.
+    bounds_sizes: bool
     # Its graphs become engines, so TensorRT's parser audits them.
     builds_engines: bool
     resize: ResizeSupport
@@ -72,6 +76,8 @@ ONNXRUNTIME = Target(
     title="ONNX Runtime",
     has_float64=True,
     has_uint8_between_layers=True,
+    has_uneven_if=True,
+    bounds_sizes=True,
     builds_engines=False,
     resize=ResizeSupport(
         types=frozenset(DType),
@@ -102,6 +108,8 @@ TENSORRT = Target(
     # Its parser takes float64, and silently computes it in float32.
     has_float64=False,
     has_uint8_between_layers=False,
+    has_uneven_if=False,
+    bounds_sizes=False,
     builds_engines=True,
     resize=ResizeSupport(
         types=frozenset({DType.F16, DType.BF16, DType.F32, DType.S8}),

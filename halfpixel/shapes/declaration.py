@@ -164,6 +164,10 @@ class Declaration:
                 inputs[name] = noise(spec.dtype, shape, rng)
         return inputs
 
+    def describe(self, values: Values) -> str:
+        """The inputs' types and shapes when the variables have these values."""
+        return ", ".join(str(TensorSpec.fixed(spec.dtype, spec.shape_at(values))) for spec in self.specs.values())
+
     def require_bounds(self, purpose: str) -> None:
         """Refuse an axis without an upper bound. `purpose` names what needs one, for the error."""
         for name, spec in self.specs.items():

@@ -23,35 +23,38 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class ShapeGuard:
-    """A condition on sizes that the exporter assumed, with declared sizes at which it is false.
+    """A condition on sizes that an exporter assumed as it took an operator apart, and sizes at which it is false.
 
     Attributes:
         condition: The condition, in terms of the inputs' shapes.
-        line: The model's line that asked.
+        line: The model's line that made the call.
         values: The declaration's variables at those sizes.
+        traced: Those at which the operator was traced.
     """
 
     condition: str
     line: str
     values: Values
-
-    def refusal(self, evidence: str = "") -> HalfpixelError:
-        """The error for a graph that holds only while the condition does."""
-        return HalfpixelError(
-            f"{self.line}: the model's code freezes a size here: the export holds only while {self.condition}"
-            f"{evidence}. Keep the size symbolic (no int(), float() or branch on it), or declare only sizes for which "
-            "that is true"
-        )
+    traced: Values
 
 
 @dataclass(frozen=True)
 class Export:
-    """A source as an ONNX graph whose resizes are still to be written. The conversion may change `model`."""
+    """A source as an ONNX graph whose resizes are still to be written. The conversion may change `model`.
+
+    Attributes:
+        model: The graph.
+        origin: Who wrote it.
+        guards: What the exporter assumed on its own account.
+        notes: What the user should be told.
+        uneven_if: If it has an If whose branches differ in their shapes, the error for a target that can't take that.
+    """
 
     model: ir.Model
     origin: Origin = Origin.EXPORTER
     guards: Sequence[ShapeGuard] = ()
     notes: Sequence[str] = ()
+    uneven_if: HalfpixelError | None = None
 
 
 def require_converted(model: ir.Model) -> None:

@@ -1,11 +1,14 @@
 """Find the model's own line among a framework's frames, and report its exceptions by that line."""
 
 import re
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import FrameType
 
 from halfpixel.errors import HalfpixelError, UnavailableError, summary
 
@@ -13,6 +16,7 @@ from halfpixel.errors import HalfpixelError, UnavailableError, summary
 _EXTRAS = {"torch": "torch", "transformers": "transformers", "tensorflow": "tensorflow", "keras": "tensorflow"}
 _EXTRAS |= {"jax": "jax", "flax": "jax", "tvm": "tvm"}
 FRAMEWORKS = ("torch", "keras", "tensorflow", "tvm", "flax", "jax", "jaxlib", "jax2onnx", "tf2onnx", "numpy")
+_INSTALLED = ("site-packages", "dist-packages")
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -34,7 +38,7 @@ def running(what: str) -> Iterator[None]:
 
 def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
     """The innermost of these frames, outermost first, that is the model's own code."""
-    own = [f"{_shortened(file)}:{line}" for file, line in frames if _is_users(Path(file))]
+    own = [f"{_shortened(file)}:{line}" for file, line in frames if is_users(file)]
     return own[-1] if own else ""
 
 
@@ -48,11 +52,22 @@ def line_in(stack_trace: str) -> str:
     return users_line((file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', stack_trace))
 
 
-def _is_users(file: Path) -> bool:
+def users_frames() -> Iterator[FrameType]:
+    """The frames of the model's own code that are running now, innermost first."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_users(frame.f_code.co_filename))
+
+
+def is_installed(file: str) -> bool:
+    return any(folder in Path(file).parts for folder in _INSTALLED)
+
+
+@cache
+def is_users(name: str) -> bool:
     """Whether a file is the model's. An installed package counts too, unless it is a framework or runs us."""
+    file = Path(name)
     if file.name.startswith("<") or file.is_relative_to(PACKAGE):
         return False
-    for folder in ("site-packages", "dist-packages"):
+    for folder in _INSTALLED:
         if folder in file.parts:
             return file.parts[file.parts.index(folder) + 1] not in (*FRAMEWORKS, "click", "_pytest", "pluggy")
     return not file.is_relative_to(sysconfig.get_path("stdlib")) and file.suffix.lower() == ".py"

@@ -12,58 +12,56 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.targets import ONNXRUNTIME
-from halfpixel.shapes.declaration import Tensors
+from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import ShapeGuard
 from halfpixel.sources.source import Source
 
 
 class CheckShapeGuardsPass(Pass):
-    """Refuse a graph that differs from its source where a shape guard fails. Many branches on a size are harmless.
+    """Refuse a graph that differs from its source where one of the exporter's own shape guards fails.
+
+    Those choose among ways to write one operator, which mostly agree. The model's own branches never come here.
 
     It tries a copy in the model's own precision, so that the verdict depends on no option.
     """
 
     needs = (resizes_are_marked,)
 
-    def __init__(self, guards: Sequence[ShapeGuard], source: Source, log: Log) -> None:
+    def __init__(self, guards: Sequence[ShapeGuard], source: Source) -> None:
         self._guards = guards
         self._source = source
-        self._log = log
 
     @property
     def changes_input(self) -> bool:
         return False
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        progress.step("Trying the sizes at which the model's code branches")
+        progress.step("Trying the sizes at which the exporter's assumptions fail")
         lowered = LowerMarkersPass(ONNXRUNTIME, Log(), folds_constants=True)(model.clone()).model
         try:
             runner = OnnxRuntimeRunner(lowered)
         except UnavailableError as error:
             raise UnavailableError(
-                f"{self._guards[0].line} branches on a size, so the graph must be tried: {error}"
+                f"{self._guards[0].line} was exported for some sizes only, so the graph must be tried: {error}"
             ) from error
-        by_size = {tuple(guard.values.items()): guard for guard in self._guards}
-        for guard in by_size.values():
-            self._try(guard, runner)
+        for guard in {tuple(guard.values.items()): guard for guard in self._guards}.values():
+            # A graph that differs where it was traced, too, does so for another reason, which a check can name.
+            if not self._is_right(runner, guard.values) and self._is_right(runner, guard.traced):
+                raise HalfpixelError(
+                    f"{guard.line}: the exporter's graph holds only while {guard.condition}, and is wrong on "
+                    f"{self._source.declaration.describe(guard.values)}; declare only sizes for which that is true"
+                )
         return ir.passes.PassResult(model, modified=False)
 
-    def _try(self, guard: ShapeGuard, runner: OnnxRuntimeRunner) -> None:
-        inputs = self._source.declaration.seeded_inputs(guard.values, seed=0)
-        shapes = ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
-        try:
-            wanted = self._source.run(inputs)
-        except HalfpixelError as error:
-            self._log.notes.append(f"the model itself doesn't take the declared size {shapes}: {error}")
-            return
+    def _is_right(self, runner: OnnxRuntimeRunner, values: Values) -> bool:
+        inputs = self._source.declaration.seeded_inputs(values, seed=0)
+        wanted = self._source.run(inputs)
         longest = max(max(x.shape, default=1) for x in inputs.values())
         try:
-            is_right = _agree(wanted, runner.run(inputs), longest)
+            return _agree(wanted, runner.run(inputs), longest)
         except HalfpixelError:
-            is_right = False
-        if not is_right:
-            raise guard.refusal(f", and the graph is wrong at {shapes}")
+            return False
 
 
 def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:

@@ -1,5 +1,6 @@
 """What a `torch.nn.Module` and an `ExportedProgram` share as sources."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,23 +9,17 @@ import torch
 from halfpixel import progress
 from halfpixel.errors import require
 from halfpixel.shapes.declaration import Tensors, Values
+from halfpixel.sources.export import Export
 from halfpixel.sources.source import Source
 from halfpixel.sources.torch.tensors import to_tensor
 
 _TORCH_LOGGERS = ("onnx", "export", "_export", "_dynamo", "_subclasses", "fx", "fx.experimental.symbolic_shapes")
-# How far a traced size may be from the preferred one.
-_NEARBY = 8
 
 
 def quietly() -> AbstractContextManager[None]:
     """Call into PyTorch without its warnings, or its exporter's."""
     parts = (f"torch.{name}" for name in _TORCH_LOGGERS)
     return progress.quietly("torch", *parts, "onnxscript", "onnx_ir", "transformers")
-
-
-def require_exporter() -> None:
-    """Only an export needs onnxscript, which is slow to import. Running a model for a check does not."""
-    require("onnxscript", "halfpixel[torch]", purpose="exporting a PyTorch model")
 
 
 class TorchSource(Source):
@@ -43,23 +38,18 @@ class TorchSource(Source):
         device = next((parameter.device for parameter in model.parameters()), "cpu")
         return [to_tensor(inputs[name]).to(device) for name in self.declaration.specs]
 
-    def _varying_axes(self) -> list[dict[int, Any]]:
-        """Each input's `dynamic_shapes`. They have no ranges: what the exporter assumes is checked later."""
-        specs = self.declaration.specs.values()
-        return [{axis: torch.export.Dim.AUTO for axis, dim in enumerate(spec.dims) if dim.variable} for spec in specs]
+    def _export(self, opset: int, model: Any, call: Callable[[Sequence[Any]], Any], **options: Any) -> Export:
+        """Export the `call` of a module on a tensor for each input. `options` are further fields of the `Subject`."""
+        require("onnxscript", "halfpixel[torch]", purpose="exporting a PyTorch model")
+        # Only an export needs this, which is slow to import. Running a model for a check does not.
+        from halfpixel.sources.torch import capturing
 
-    def _traced_inputs(self) -> Tensors:
-        """Inputs to trace on: the examples, or noise of nearby sizes if theirs are unfit.
+        def try_sizes(sizes: Values) -> object:
+            is_example = self.examples and self.declaration.values_of(self.examples) == sizes
+            return self.run(self.examples if self.examples and is_example else self.declaration.seeded_inputs(sizes, 0))
 
-        The exporter takes a size of 1 for a constant, and sizes that are equal by chance may hide a branch.
-        """
-        declaration = self.declaration
-        values: Values = declaration.values_of(self.examples) if self.examples else declaration.preferred()
-        wanted: Values = {}
-        for name, variable in declaration.variables.items():
-            given = values[name]
-            low = max(variable.low, 2, given - _NEARBY)
-            high = min(variable.high or given + _NEARBY, given + _NEARBY)
-            near = range(low, high + 1)
-            wanted[name] = min(near, key=lambda value: (value in wanted.values(), abs(value - given)))
-        return self.examples if self.examples and wanted == values else declaration.seeded_inputs(wanted, seed=0)
+        subject = capturing.Subject(
+            self.label, model, lambda inputs: self._outputs(call(inputs)), self.declaration, try_sizes, **options
+        )
+        with quietly(), torch.no_grad():
+            return capturing.export(subject, opset)

@@ -1,25 +1,27 @@
 """An exported program to ONNX, by PyTorch's own exporter."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import IdentityEliminationPass
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, summary
+from halfpixel.errors import HalfpixelError, located, summary
 from halfpixel.graph import markers
 from halfpixel.graph.editing import name_ends
 from halfpixel.graph.metadata import MODULE_KEY
-from halfpixel.graph.operators import MarkedResize
+from halfpixel.graph.operators import Location, MarkedOperator
+from halfpixel.graph.size_nodes import SizeWriter
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import names_in
-from halfpixel.shapes.declaration import Declaration
+from halfpixel.sizes.formulas import Formula
 from halfpixel.sources.export import Export, require_converted
 from halfpixel.sources.torch import fx, internals, marking
-from halfpixel.sources.torch.guards import broken_guards
-from halfpixel.sources.torch.rounded_sizes import store_rounded_sizes
-from halfpixel.sources.torch.symbols import Symbols
+from halfpixel.sources.torch.operators import name_of
+from halfpixel.sources.torch.stand_ins import SIZE, Numbering
 from halfpixel.sources.user_code import line_in
 
 _LOWEST_OPSET = 18
@@ -29,34 +31,77 @@ _LOST = (
 )
 
 
-def export_program(program: Any, declaration: Declaration, outputs: Sequence[str], opset: int, prefix: str) -> Export:
-    """Export with each resize marked. `prefix` is the path of the user's model within the exported module."""
+@dataclass(frozen=True)
+class _ComputedSize:
+    formula: Formula
+    location: Location
+
+
+def export_program(program: Any, numbering: Numbering, outputs: Sequence[str], opset: int) -> Export:
+    """Export a program that was recorded with these symbols, with each resize marked."""
     if opset < _LOWEST_OPSET:
         raise HalfpixelError(f"PyTorch's exporter writes opset {_LOWEST_OPSET} or later, not {opset}")
-    guards = broken_guards(Symbols(fx.fake_inputs(program), declaration))
+    _refuse_indices_of_maxima(program)
+    _number_sizes(program, numbering)
     exported = _translated(program, opset)
-    model, lowered = exported.model, exported.exported_program
+    model, lowered, symbols = exported.model, exported.exported_program, numbering.symbols
     _drop_written_outputs(model, lowered)
 
     # Nodes can be traced to the program's only until the optimiser has run.
-    symbols, translation = Symbols(fx.fake_inputs(lowered), declaration), internals.Translation(model, lowered)
+    translation = internals.Translation(model, lowered)
     translation.require_module_paths()
-    ledger = markers.Ledger[MarkedResize]()
+    ledger = markers.Ledger[MarkedOperator | _ComputedSize]()
     for node in filter(markers.is_placeholder, all_nodes(model)):
-        ledger.enter(node, marking.read_resize(translation.original_of(node), symbols, prefix))
-    store_rounded_sizes(model, lowered, translation, symbols, prefix)
+        original = translation.original_of(node)
+        if original.target is SIZE:
+            ledger.enter(node, _ComputedSize(numbering.formulas[original.args[0]], fx.location_of(original)))
+        else:
+            ledger.enter(node, marking.read_operator(original, symbols))
     exported.optimize()
 
     model = exported.model
     if model.opset_imports[""] != opset:
         raise HalfpixelError(f"PyTorch's exporter can't write this model in opset {opset}; use {_LOWEST_OPSET}")
-    for node, resize in ledger.collect(model):
-        markers.mark(model, node, resize)
-    _tidy(model, prefix)
+    sizes = SizeWriter(model.graph, symbols.algebra)
+    for node, entry in ledger.collect(model):
+        if isinstance(entry, _ComputedSize):
+            with located(str(entry.location) or "the model"):
+                node.resize_inputs(1)
+                node.replace_input_with(0, sizes.value_of(entry.formula))
+            node.domain, node.op_type = "", "Identity"
+        else:
+            markers.mark(model, node, entry)
+    sizes.finish()
+    IdentityEliminationPass()(model)
+    _tidy(model)
     require_converted(model)
-    name_ends(model, list(declaration.specs), outputs)
+    name_ends(model, list(symbols.algebra.declaration.specs), outputs)
     has_lost_resize = any(map(_is_rest_of_resize, lowered.graph.nodes))
-    return Export(model, guards=guards, notes=[_LOST] if has_lost_resize else [])
+    return Export(model, notes=[_LOST] if has_lost_resize else [])
+
+
+def _refuse_indices_of_maxima(program: Any) -> None:
+    for node in fx.live_calls(program):
+        if name_of(node.target).startswith("adaptive_max_pool"):
+            raise HalfpixelError(
+                f"{fx.location_of(node)}: the indices of adaptive max pooling can't be converted, only its maxima"
+            )
+
+
+def _number_sizes(program: Any, numbering: Numbering) -> None:
+    """Put `SIZE` in the place of all arithmetic on the inputs' lengths."""
+    for module in program.graph_module.modules():
+        if not isinstance(module, torch.fx.GraphModule):
+            continue
+        for node in list(module.graph.nodes):
+            value = node.meta.get("val")
+            is_arithmetic = node.op == "call_function" and name_of(node.target) not in ("sym_size", "getitem")
+            if is_arithmetic and isinstance(value, torch.SymInt | torch.SymFloat):
+                size = numbering.symbols.size_of(value)
+                if isinstance(size, Formula):
+                    node.target, node.args, node.kwargs = SIZE, (numbering.number_of(size),), {}
+        module.graph.eliminate_dead_code()
+        module.recompile()
 
 
 def _translated(program: Any, opset: int) -> Any:
@@ -88,10 +133,10 @@ def _drop_written_outputs(model: ir.Model, program: Any) -> None:
         model.graph.outputs.pop(0)
 
 
-def _tidy(model: ir.Model, prefix: str) -> None:
+def _tidy(model: ir.Model) -> None:
     """Keep each node's module path, and drop the stack traces, which hold paths of the user's machine."""
     for node in all_nodes(model):
-        path = fx.without_prefix(internals.module_path_of(node), prefix)
+        path = fx.without_prefix(internals.module_path_of(node))
         node.metadata_props.clear()
         if path:
             node.metadata_props[MODULE_KEY] = path
@@ -102,6 +147,6 @@ def _tidy(model: ir.Model, prefix: str) -> None:
     # Weights get the names that they have in the user's model.
     taken = names_in(graph.all_nodes())
     for name, value in list(graph.initializers.items()):
-        own = name.removeprefix(f"{prefix}.")
-        if prefix and own not in taken:
+        own = name.removeprefix(f"{fx.PREFIX}.")
+        if own not in taken:
             value.name = own

@@ -9,12 +9,8 @@ from torch.export.graph_signature import OutputKind, TensorArgument
 from halfpixel.graph.operators import Location
 from halfpixel.sources.user_code import line_in
 
-
-def fake_inputs(program: Any) -> list[Any]:
-    """The fake tensors that stand for the user's inputs, in order."""
-    names = set(program.graph_signature.user_inputs)
-    values = [node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder" and node.name in names]
-    return [value for value in values if isinstance(value, torch.Tensor)]
+# The name of the user's model in the module that is exported. None of its own modules is likely to have that.
+PREFIX = "halfpixel_model"
 
 
 def returns_tensors(program: Any) -> list[bool]:
@@ -34,12 +30,12 @@ def live_calls(program: Any) -> Iterator[Any]:
             yield from (node for node in module.graph.nodes if node in live and node.op == "call_function")
 
 
-def location_of(node: Any, prefix: str = "") -> Location:
-    """The module and the line that a node came from. `prefix` is the model's own path within the program."""
+def location_of(node: Any) -> Location:
+    """The module and the line that a node came from."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    return Location(without_prefix(paths[-1], prefix) if paths else "", line_in(node.meta.get("stack_trace") or ""))
+    return Location(without_prefix(paths[-1]) if paths else "", line_in(node.meta.get("stack_trace") or ""))
 
 
-def without_prefix(path: str, prefix: str) -> str:
+def without_prefix(path: str) -> str:
     """A module's path within the user's model."""
-    return path.removeprefix(prefix).lstrip(".")
+    return path.removeprefix(PREFIX).lstrip(".")

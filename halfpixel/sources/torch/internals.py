@@ -1,18 +1,18 @@
 """All that we use of PyTorch's private API, and of its exporter's unwritten conventions."""
 
 import ast
+import math
 import sys
-import traceback
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import FrameType
+from typing import Any, Protocol
+from unittest.mock import patch
 
 import onnx_ir as ir
 import torch
 
 from halfpixel.sources.private_api import moved, private_api
-from halfpixel.sources.user_code import line_in, users_line
 
 with private_api("torch", "its trees of arguments"):
     from torch.utils import _pytree
@@ -32,6 +32,12 @@ def compiled_module(model: Any) -> Any | None:
     # There is no such wrapper before the compiler is imported, and importing it takes seconds.
     compiler = sys.modules.get("torch._dynamo")
     return model._orig_mod if compiler and isinstance(model, compiler.OptimizedModule) else None
+
+
+@private_api("torch", "how a module keeps its attributes")
+def attributes_of(module: Any) -> list[dict[str, Any]]:
+    """The dicts that an assignment to one of a module's attributes goes into."""
+    return [held for held in (vars(module), module._buffers, module._parameters) if isinstance(held, dict)]
 
 
 @private_api("torch", "how a tensor counts the writes to it")
@@ -84,39 +90,140 @@ def expression_of(size: Any) -> Any:
 
 
 @private_api("torch", "its symbolic sizes")
-def original_expression_of(size: Any) -> Any:
-    """The expression from before the exporter replaced the symbols that it found equal or constant."""
-    return size.node._expr
-
-
-@private_api("torch", "its symbolic sizes")
 def traced_value_of(size: Any) -> int | None:
     """The size in the inputs that were traced, if it follows from those. Reading it adds no guard."""
     hint: int | None = size.node.hint
     return hint
 
 
-@private_api("torch", "its symbolic functions")
-def rounds_a_float(expression: Any) -> bool:
-    """Whether an expression's last step makes an integer of a float."""
-    from torch.utils._sympy.functions import CeilToInt, FloorToInt, RoundToInt, TruncToInt
+class SizeOracle(Protocol):
+    """Takes over from PyTorch's own reasoning about sizes. Each method gives None to leave an expression to PyTorch."""
 
-    return isinstance(expression, CeilToInt | FloorToInt | RoundToInt | TruncToInt)
+    def owns(self, environment: Any) -> bool: ...
+
+    def simplified(self, expression: Any, kind: type) -> tuple[Any, Any] | None:
+        """The expression to keep in place of this one, and its value in the trace."""
+
+    def decided(self, expression: Any) -> Any:
+        """The value of an expression that the code branches on."""
+
+    def known(self, expression: Any) -> Any:
+        """The value of an expression, if it is the same at every size that comes here."""
 
 
-@private_api("torch", "how it keeps shape guards")
-def assumptions_beside(size: Any) -> list[tuple[Any, str]]:
-    """Every condition that was assumed in the trace that `size` is from, with the model's line that asked."""
-    environment, found = size.node.shape_env, []
-    for guard in environment.guards:
-        frame = guard.sloc.framework_loc
-        frames = [(frame.filename, frame.lineno)] if isinstance(frame, traceback.FrameSummary) else []
-        found.append((guard.expr, users_line(frames) or line_in(str(guard.sloc.maybe_user_loc or ""))))
-    for assertions in environment.deferred_runtime_asserts.values():
-        for assertion in assertions:
-            frames = [(frame.filename, frame.lineno) for frame in assertion.stack.summary()]
-            found.append((assertion.expr, users_line(frames)))
-    return found
+@contextmanager
+def consulting(oracle: SizeOracle) -> Iterator[None]:
+    """While this is active, the oracle is asked first about each symbolic size."""
+    with private_api("torch", "how it reasons about sizes"):
+        from torch.fx.experimental import _config
+        from torch.fx.experimental.sym_node import SymNode
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        make = SymNode.__init__
+        asked = {"evaluate_expr": oracle.decided, "guard_or_defer_runtime_assert": oracle.decided}
+        asked["_maybe_evaluate_static"] = oracle.known
+        originals = {name: getattr(ShapeEnv, name) for name in asked}
+        # With this, an operator takes the way that is right at any length, where it has a shortcut for a length of 1.
+        general_ways = _config.patch(backed_size_oblivious=True)
+
+    def made(node: Any, expr: Any, shape_env: Any, pytype: type, hint: Any, *others: Any, **named: Any) -> None:
+        found = oracle.simplified(expr, pytype) if oracle.owns(shape_env) else None
+        if found is None:
+            make(node, expr, shape_env, pytype, hint, *others, **named)
+        else:
+            # The other arguments say things about the form of the old expression.
+            make(node, found[0], shape_env, pytype, found[1], named.get("constant", others[0] if others else None))
+
+    def asking(original: Any, ask: Callable[[Any], Any]) -> Any:
+        def method(environment: Any, expression: Any, *others: Any, **named: Any) -> Any:
+            answer = ask(expression) if oracle.owns(environment) else None
+            return original(environment, expression, *others, **named) if answer is None else answer
+
+        vars(method)["cache_clear"] = getattr(original, "cache_clear", None)
+        return method
+
+    with ExitStack() as patches:
+        patches.enter_context(general_ways)
+        patches.enter_context(patch.object(SymNode, "__init__", made))
+        for name, ask in asked.items():
+            patches.enter_context(patch.object(ShapeEnv, name, asking(originals[name], ask)))
+        yield
+
+
+@private_api("torch", "its fake tensors")
+def environment_of(fake: Any) -> Any:
+    """The `ShapeEnv` of a fake tensor. Its cache is switched off, since a cached result asks no questions."""
+    fake.fake_mode.cache_enabled = False
+    return fake.fake_mode.shape_env
+
+
+@private_api("torch", "its fake tensors")
+def is_fake(tensor: Any) -> bool:
+    from torch._subclasses.fake_tensor import FakeTensor
+
+    return isinstance(tensor, FakeTensor)
+
+
+@private_api("torch", "its symbolic sizes")
+def declare_symbol(environment: Any, symbol: Any, value: float, low: float, high: float) -> None:
+    """Tell PyTorch of a symbol, for its reasoning about sizes that hang on data too."""
+    import sympy
+    from torch.utils._sympy.value_ranges import ValueRanges
+
+    # It was `var_to_val` before 2.11.
+    values = getattr(environment, "backed_var_to_val", None)
+    (environment.var_to_val if values is None else values)[symbol] = sympy.sympify(value)
+    bounds = ValueRanges.unknown_int() if symbol.is_integer else ValueRanges.unknown()
+    if symbol.is_integer and math.isfinite(low + high):
+        bounds = ValueRanges(int(low), int(high))
+    environment.var_to_range[symbol] = bounds
+
+
+@private_api("torch", "its symbolic sizes")
+def set_traced_value(size: Any, value: int) -> None:
+    size.node._hint = value
+
+
+@private_api("torch", "its symbolic sizes")
+def symbolic(environment: Any, expression: Any, value: float) -> Any:
+    """A SymInt or a SymFloat, as the `value` that it has in the trace is."""
+    from torch.fx.experimental.sym_node import SymNode
+
+    node = SymNode(expression, environment, type(value), value)
+    return torch.SymInt(node) if isinstance(value, int) else torch.SymFloat(node)
+
+
+# Tracing
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Inside an export: go on with fake tensors, and add nothing to the program."""
+    with private_api("torch", "how it records a program"):
+        from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+    with disable_proxy_modes_tracing():
+        yield
+
+
+@contextmanager
+def on_real_tensors() -> Iterator[None]:
+    """Inside an export: really compute."""
+    with private_api("torch", "its fake tensors"):
+        from torch._C import DisableTorchFunction
+        from torch._subclasses.fake_tensor import unset_fake_temporarily
+    with unrecorded(), unset_fake_temporarily(), DisableTorchFunction():
+        yield
+
+
+def is_shape_rule(frame: FrameType) -> bool:
+    """Whether this frame works out the shape of an operator's fake result."""
+    return frame.f_globals.get("__name__") == "torch._subclasses.fake_tensor"
+
+
+@private_api("torch", "its assertions on sizes")
+def require(condition: Any) -> None:
+    """An assertion that may be on a size that hangs on data."""
+    torch._check(condition)
 
 
 # The exporter's output
@@ -131,7 +238,6 @@ class Translation:
     def __init__(self, model: ir.Model, program: Any) -> None:
         modules = {path.replace(".", "__"): module for path, module in program.graph_module.named_modules()}
         self._originals: dict[ir.Node, Any] = {}
-        self._translations: dict[Any, list[ir.Node]] = defaultdict(list)
         graphs: Sequence[ir.Graph | ir.Function] = [*model.graphs(), *model.functions.values()]
         for graph in graphs:
             module = modules.get("" if graph is model.graph else str(graph.name))
@@ -139,19 +245,12 @@ class Translation:
             for node in graph:
                 if node.name in by_name:
                     self._originals[node] = by_name[node.name]
-                    self._translations[by_name[node.name]].append(node)
 
     def original_of(self, node: ir.Node) -> Any:
         """The program's node that this one translates."""
         if node not in self._originals:
             raise moved("torch", f"{_NODE_NAMES} (there is none for '{node.name}')")
         return self._originals[node]
-
-    def nodes_for(self, original: Any) -> list[ir.Node]:
-        """The nodes that give the result of one of the program's."""
-        if original not in self._translations:
-            raise moved("torch", f"{_NODE_NAMES} (there is none for '{original.name}')")
-        return self._translations[original]
 
     def require_module_paths(self) -> None:
         """The exporter writes a module path on each node that it translates, so `module_path_of` can't miss one."""

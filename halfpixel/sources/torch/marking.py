@@ -1,92 +1,110 @@
 """Have PyTorch's exporter write a placeholder for each resize, and read what each stands for."""
 
 import re
+from fractions import Fraction
 from typing import Any
 
 import onnx_ir as ir
 import onnxscript
 import torch
 
-from halfpixel.errors import HalfpixelError, located
+from halfpixel.errors import located
 from halfpixel.graph import markers
-from halfpixel.graph.operators import MarkedResize, OperandInput
+from halfpixel.graph.operators import MarkedMaxPool, MarkedOperator, MarkedResize, OperandInput
 from halfpixel.mappings.torch import upsample
 from halfpixel.resize.sizes import ByScale, Operand, Proportional, SizeRule, ToSize
-from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
+from halfpixel.sizes.formulas import Op
+from halfpixel.sizes.lengths import dim_of
 from halfpixel.sources.torch import internals
 from halfpixel.sources.torch.fx import location_of
-from halfpixel.sources.torch.operators import MODES, axes_of, describe, is_global_pool
+from halfpixel.sources.torch.operators import MODES, describe, is_global_pool, name_of
+from halfpixel.sources.torch.stand_ins import RESIZE, SIZE
 from halfpixel.sources.torch.symbols import Symbols
-from halfpixel.sources.torch.tensors import is_channels_last
+from halfpixel.sources.torch.tensors import is_traced_channels_last
 
 
 def translation_table() -> dict[object, object]:
-    """The exporter's `custom_translation_table`. A placeholder reads the tensor, and then its computed sizes."""
+    """The exporter's `custom_translation_table`. A placeholder reads the tensor, its computed sizes, and its steps."""
     opset = onnxscript.values.Opset(markers.DOMAIN, markers.VERSION)
     placeholder = onnxscript.values.Op(opset, markers.OP_TYPE, markers.schema())
 
-    def translate(x, output_size=None, *others, **named):  # type: ignore[no-untyped-def] # The exporter reads annotations.
+    # The exporter reads annotations, so these have none.
+    def of_aten(x, output_size=None, *others, **named):  # type: ignore[no-untyped-def]
         return placeholder(x, *(size for size in output_size or () if isinstance(size, ir.Value)))
+
+    def of_resize(x, output_size, steps, *others):  # type: ignore[no-untyped-def]
+        return placeholder(x, *(size for size in output_size if isinstance(size, ir.Value)), *steps)
+
+    def of_size(number):  # type: ignore[no-untyped-def]
+        return placeholder(onnxscript.opset18.Constant(value_int=number))
 
     packets = [getattr(torch.ops.aten, name) for name in MODES if hasattr(torch.ops.aten, name)]
     kinds = ("default", "vec")
-    return {getattr(packet, kind): translate for packet in packets for kind in kinds if kind in packet.overloads()}
+    table = {getattr(packet, kind): of_aten for packet in packets for kind in kinds if kind in packet.overloads()}
+    return {**table, RESIZE: of_resize, SIZE: of_size}
 
 
-def read_resize(node: Any, symbols: Symbols, prefix: str) -> MarkedResize:
-    """What a resize node of the program means over the declared sizes."""
-    operator, arguments = node.target.overloadpacket.__name__, internals.arguments_of(node)
-    x, location = node.args[0].meta["val"], location_of(node, prefix)
-    spec = TensorSpec(DType.named(str(x.dtype)), tuple(map(symbols.dim, x.shape)))
-    mode, corners, antialias = MODES[operator], bool(arguments.get("align_corners")), operator.endswith("_aa")
-    operands: list[OperandInput] = []
+def read_operator(node: Any, symbols: Symbols) -> MarkedOperator:
+    """What a resize node of the program means, at the sizes that take the symbols' way."""
+    name, arguments, location = name_of(node.target), internals.arguments_of(node), location_of(node)
+    reader, x = _Reader(node, symbols), node.args[0].meta["val"]
+    spec = TensorSpec(DType.named(str(x.dtype)), tuple(map(reader.dim, x.shape)))
+    mode, corners = arguments.get("mode") or MODES[name], bool(arguments.get("align_corners"))
+    antialias = bool(arguments.get("antialias")) or name.endswith("_aa")
     with located(str(location) or node.name):
-        if arguments["output_size"] is None:
-            sizes = _by_scales(arguments["scale_factors"])
-        else:
-            sizes, operands = _by_sizes(node, axes_of(operator), symbols)
-        resize = upsample(spec, sizes, mode, corners, antialias, _is_channels_last(x))
+        sizes = reader.size_rules()
+        windows = "area" if mode == "max" else mode
+        resize = upsample(spec, sizes, windows, corners, antialias, is_traced_channels_last(x))
+    if mode == "max":
+        return MarkedMaxPool(resize, "adaptive max pooling", location, tuple(reader.operands))
     call = describe(mode, corners, antialias, arguments.get("scale_factors"))
     is_mean = is_global_pool(mode, (resize.output.dims[axis.index].size for axis in resize.axes))
-    return MarkedResize(resize, call, location, tuple(operands), is_global_pool=is_mean)
+    return MarkedResize(resize, call, location, tuple(reader.operands), is_global_pool=is_mean)
 
 
-def _by_scales(factors: list[Any]) -> list[SizeRule]:
-    if any(isinstance(factor, torch.fx.Node) for factor in factors):
-        raise HalfpixelError("the scale_factor hangs on a varying size; pass size= instead")
-    return [ByScale(float(factor)) for factor in factors]
+class _Reader:
+    """Reads a node's sizes, and collects where its placeholder gets those that only a run can tell."""
 
+    def __init__(self, node: Any, symbols: Symbols) -> None:
+        self._node = node
+        self._symbols = symbols
+        self.operands: list[OperandInput] = []
 
-def _by_sizes(node: Any, count: int, symbols: Symbols) -> tuple[list[SizeRule], list[OperandInput]]:
-    """The size rules of the last `count` axes, and where the placeholder gets the sizes that only a run can tell."""
-    arguments = internals.arguments_of(node)
-    x, y = node.args[0].meta["val"], node.meta["val"]
-    # The `.default` overloads take a scale for each axis beside its size. One that isn't positive is none.
-    scales = [value for name, value in arguments.items() if re.fullmatch(r"scales(_[dhw])?", name)]
-    sizes: list[SizeRule] = []
-    operands: list[OperandInput] = []
-    for axis in range(-count, 0):
-        scale = scales[axis] if scales and scales[axis] and scales[axis] > 0 else None
-        dim = symbols.dim(y.shape[axis])
-        if dim.size is not None:
-            sizes.append(ToSize(dim.size, scale))
-        elif scale is None and (ratio := symbols.ratio(y.shape[axis], x.shape[axis])):
-            sizes.append(Proportional(ratio))
-        else:
-            up_to_here = arguments["output_size"][: count + axis + 1]
-            sizes.append(ToSize(Operand(len(operands), dim), scale))
-            operands.append(OperandInput(position=sum(isinstance(size, torch.fx.Node) for size in up_to_here)))
-    return sizes, operands
+    def dim(self, length: Any) -> Dim:
+        size = self._symbols.size_of(length)
+        return UNKNOWN if size is None else dim_of(self._symbols.algebra, size, self._symbols.way.region)
 
+    def size_rules(self) -> list[SizeRule]:
+        arguments = internals.arguments_of(self._node)
+        if arguments["output_size"] is None:
+            return [ByScale(float(factor)) for factor in arguments["scale_factors"]]
+        x, y = self._node.args[0].meta["val"], self._node.meta["val"]
+        are_computed = [isinstance(size, torch.fx.Node) for size in arguments["output_size"]]
+        # The `.default` overloads take a scale for each axis beside its size. One that isn't positive is none.
+        scales = [value for name, value in arguments.items() if re.fullmatch(r"scales(_[dhw])?", name)]
+        rules: list[SizeRule] = []
+        for number, axis in enumerate(range(-len(are_computed), 0)):
+            scale = scales[axis] if scales and scales[axis] and scales[axis] > 0 else None
+            step = self._operand(1 + sum(are_computed) + number, DType.F32) if arguments.get("steps") else None
+            dim = self.dim(y.shape[axis])
+            if dim.size is not None:
+                rules.append(ToSize(dim.size, scale, step))
+            elif not (scale or step) and (ratio := self._ratio(y.shape[axis], x.shape[axis])):
+                rules.append(Proportional(ratio))
+            else:
+                rules.append(ToSize(self._operand(sum(are_computed[: number + 1]), DType.S64, dim), scale, step))
+        return rules
 
-def _is_channels_last(fake: Any) -> bool:
-    """Judge by the strides at the traced size, since asking the fake tensor itself would add guards."""
+    def _operand(self, position: int, dtype: DType, dim: Dim = UNKNOWN) -> Operand:
+        self.operands.append(OperandInput(position, dtype=dtype))
+        return Operand(len(self.operands) - 1, dim)
 
-    def traced(size: Any) -> int:
-        if not isinstance(size, torch.SymInt):
-            return int(size)
-        # A size that hangs on data has no traced value, and any length but one will do.
-        return int(internals.traced_value_of(size) or 2)
-
-    shape, strides = list(map(traced, fake.shape)), list(map(traced, fake.stride()))
-    return is_channels_last(torch.empty_strided(shape, strides, device="meta"))
+    def _ratio(self, output: Any, input: Any) -> Fraction | None:
+        """`output / input`, if that is the same at every size."""
+        way, o, n = self._symbols.way, self._symbols.size_of(output), self._symbols.size_of(input)
+        if o is None or n is None:
+            return None
+        ratio = Fraction(int(way.peek(o)), int(way.peek(n)))
+        sides = way.algebra.apply(Op.MULTIPLY, o, ratio.denominator), way.algebra.apply(Op.MULTIPLY, n, ratio.numerator)
+        return ratio if way.algebra.are_equal(*sides, way.region) else None

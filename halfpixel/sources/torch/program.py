@@ -1,6 +1,7 @@
 """An `ExportedProgram`, or its `.pt2` file, as a source."""
 
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch import fx, internals
-from halfpixel.sources.torch.base import TorchSource, quietly, require_exporter
+from halfpixel.sources.torch.base import TorchSource, quietly
 from halfpixel.sources.torch.observing import observing
 from halfpixel.sources.user_code import running
 
@@ -49,45 +50,34 @@ class ProgramSource(TorchSource):
         super().__init__(label, request, Interface.of_flat(replace(request, examples=examples), own))
 
     def export(self, opset: int) -> Export:
-        require_exporter()
-        from halfpixel.sources.torch.exporting import export_program
+        def call(tensors: Sequence[Any]) -> Any:
+            # The new program's nodes keep the modules and the lines of this one's.
+            with torch.fx.traceback.preserve_node_meta():
+                return self._called(_Interpreter(self._module), tensors)
 
-        # Stand-ins in the structure of the result, for the outputs' names.
-        leaves = [torch.zeros(0) if is_tensor else None for is_tensor in fx.returns_tensors(self._program)]
-        outputs = list(self._outputs(internals.unflatten(leaves, self._program.call_spec.out_spec)))
-        with quietly():
-            return export_program(self._exportable(), self.declaration, outputs, opset, prefix="")
+        # Where its guards fail, the model that it came from may have done something else.
+        return self._export(opset, self._module, call, must_take_all=self.request.shapes is not None)
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
-        with quietly(), torch.no_grad(), running(self.label):
+        shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
+        with quietly(), torch.no_grad(), running(f"{self.label} on {shapes}"):
             interpreter = _Interpreter(self._module)
-            leaves = self._with_constants(self._tensors(inputs, self._module))
             with observing(observer, interpreter.locate, sizes_vary=bool(self.declaration.variables)):
-                flat = interpreter.run(*leaves, enable_io_processing=False)
-            result = internals.unflatten(flat, self._program.call_spec.out_spec)
+                result = self._called(interpreter, self._tensors(inputs, self._module))
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 
-    def _exportable(self) -> Any:
-        """The program, traced again if it has a size such as 14*H: once loaded, that can't be decomposed any more."""
-        sizes = [size for x in fx.fake_inputs(self._program) for size in x.shape if isinstance(size, torch.SymInt)]
-        if all(internals.expression_of(size).is_Atom for size in sizes):
-            return self._program
-        tensors = self._tensors(self._traced_inputs(), self._module)
-        dynamic = torch.export.ShapesCollection()
-        for tensor, axes in zip(tensors, self._varying_axes(), strict=True):
-            dynamic[tensor] = axes
-        args, kwargs = internals.unflatten(self._with_constants(tensors), self._program.call_spec.in_spec)
-        with running(f"exporting {self.label}"):
-            return torch.export.export(self._module, args, kwargs, dynamic_shapes=dynamic)
+    def _called(self, interpreter: "_Interpreter", tensors: Sequence[Any]) -> Any:
+        flat = interpreter.run(*self._with_constants(tensors), enable_io_processing=False)
+        return internals.unflatten(flat, self._program.call_spec.out_spec)
 
-    def _with_constants(self, tensors: list[Any]) -> list[Any]:
+    def _with_constants(self, tensors: Sequence[Any]) -> list[Any]:
         """All of the program's arguments: these tensors, and what else it was exported with."""
         remaining = iter(tensors)
         return [next(remaining) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
 
     @cached_property
     def _module(self) -> Any:
-        return self._program.module(check_guards=False)
+        return self._program.module()
 
     def _spec(self, fake: Any) -> TensorSpec:
         return TensorSpec(DType.named(str(fake.dtype)), tuple(self._dim(n, axis) for axis, n in enumerate(fake.shape)))

@@ -7,6 +7,7 @@ import torch
 
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.interface import as_array
+from halfpixel.sources.torch import internals
 
 
 def to_tensor(array: np.ndarray) -> Any:
@@ -19,6 +20,19 @@ def to_tensor(array: np.ndarray) -> Any:
 def is_channels_last(tensor: Any) -> bool:
     """Whether the channels lie last in memory. A tensor that fits both layouts counts as contiguous."""
     return tensor.ndim in (4, 5) and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=_format(tensor))
+
+
+def is_traced_channels_last(fake: Any) -> bool:
+    """As `is_channels_last`, by the strides at the traced size, since asking a fake tensor would add guards."""
+
+    def traced(size: Any) -> int:
+        if not isinstance(size, torch.SymInt):
+            return int(size)
+        # A size that hangs on data has no traced value, and any length but one will do.
+        return int(internals.traced_value_of(size) or 2)
+
+    shape, strides = list(map(traced, fake.shape)), list(map(traced, fake.stride()))
+    return is_channels_last(torch.empty_strided(shape, strides, device="meta"))
 
 
 def in_channels_last(tensor: Any) -> Any:
