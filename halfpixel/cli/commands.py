@@ -38,8 +38,8 @@ def main() -> None:
 
     SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name, module:name or hf:ID.
 
-    Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input,
-    and 3 when this machine lacks a package or a GPU.
+    Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when TensorRT refuses
+    the graph, and 3 when this machine lacks a package or a GPU.
     """
 
 
@@ -106,15 +106,16 @@ def convert(
             onnx_path=output,
             engine_path=engine,
             engine=build.parse(tensorrt) if engine else None,
+            parser=tensorrt.parser() if conversion.target.builds_engines and not engine else None,
             check=checking.parse(trials, tensorrt) if check else None,
         )
         outcome = workflow.convert_and_check(job, lambda onnx: screen.show(summaries.conversion(onnx)))
         for text in summaries.outcome(outcome, verbose=verbose):
             screen.show(text)
-        if outcome.refusal:
-            raise outcome.refusal
         if outcome.report is not None:
             reports.write(outcome.report)
+        if outcome.refusal:
+            raise outcome.refusal
         if outcome.has_failed:
             raise SystemExit(_PARITY_FAILS)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from halfpixel.parity.options import CheckOptions
     from halfpixel.parity.reference.loading import NamedSource
     from halfpixel.parity.report import Report
+    from halfpixel.runtimes.tensorrt.options import BuildOptions
 
 Command = Callable[..., None]
 FILE = click.Path(path_type=Path)
@@ -59,23 +60,27 @@ class SourceFlags:
     max_shapes: str | None
     inputs: tuple[Path, ...]
     preprocess: str | None
+    constant: tuple[str, ...]
 
     def parse(self, input_names: Sequence[str] = (), output_names: Sequence[str] = ()) -> NamedSource:
         from halfpixel.parity.reference.loading import NamedSource
         from halfpixel.shapes.notation import parse_trtexec
+        from halfpixel.sources.constants import parse_flag
         from halfpixel.sources.request import Request
 
         ends = (self.min_shapes, self.opt_shapes, self.max_shapes)
         if any(ends) and self.shape:
             raise HalfpixelError("--shape conflicts with --min-shapes, --opt-shapes and --max-shapes; use one way")
         shapes = parse_trtexec(*ends) if any(ends) else _shapes(self.shape)
-        request = Request.parse(self.inputs or None, shapes, _names(input_names), _names(output_names))
+        constants = dict(map(parse_flag, self.constant))
+        request = Request.parse(self.inputs or None, shapes, _names(input_names), _names(output_names), constants)
         return NamedSource(self.source, request, self.preprocess)
 
     def require_distinct(self, outputs: Sequence[Path | None], also_read: Sequence[Path] = ()) -> None:
         """Before any work: each output can be written, and is no input and no other output."""
         # In `file.py:name`, the file is what is read.
         named = [self.source, self.source.rpartition(":")[0], self.preprocess]
+        named += [text.partition("=")[2] for text in self.constant if text.lower().endswith(".npy")]
         read = [*map(Path, filter(None, named)), *self.inputs, *also_read]
         files.require_distinct(list(filter(None, outputs)), read)
 
@@ -94,6 +99,15 @@ class TensorRTFlags:
 
     builder: str | None
     plugins: tuple[Path, ...]
+
+    def parser(self) -> BuildOptions | None:
+        """The one that is asked for, or else any that is installed."""
+        from halfpixel.convert.options import EngineOptions
+        from halfpixel.runtimes.tensorrt.products import Product
+
+        if not (self.builder or any(product.is_installed for product in Product)):
+            return None
+        return EngineOptions.parse(self.builder, plugins=self.plugins).build
 
 
 @dataclass(frozen=True)
@@ -184,6 +198,7 @@ source = _group(
         "--inputs", multiple=True, type=FILE, help="Real inputs: .npz, .npy, Polygraphy's .json, or an image."
     ),
     click.option("--preprocess", metavar="FILE|JSON|auto", help="An image pipeline in front of the first input."),
+    click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Pin an input to numbers or to a .npy file."),
 )
 trials = _group(
     "trials",

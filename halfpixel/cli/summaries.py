@@ -29,7 +29,11 @@ def conversion(result: OnnxResult) -> str:
 
 def outcome(done: workflow.Outcome, *, verbose: bool) -> Iterator[str]:
     """The report, the files that were written, and how to build the engine elsewhere."""
-    if done.report is not None:
+    if done.report is None:
+        yield from (printable(f"Warning: {warning}") for warning in done.warnings)
+    elif done.refusal and done.report.passed:
+        yield "The graph matches its source in ONNX Runtime, but TensorRT refuses it"
+    else:
         yield done.report.to_text(verbose=verbose)
     if done.onnx_path:
         yield f"Wrote {done.onnx_path}"

@@ -1,6 +1,6 @@
 """`to_onnx`, `to_tensorrt` and `explain`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from halfpixel.convert import conversion
 from halfpixel.convert.decisions import Decision
@@ -24,6 +24,7 @@ def to_onnx(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
+    constants: Mapping[str, object] | None = None,
 ) -> OnnxResult:
     """Convert a model or a descriptor to ONNX with every resize exact, or repair an ONNX file.
 
@@ -38,12 +39,13 @@ def to_onnx(
         input_names: New names for the inputs, in order.
         output_names: New names for the outputs, in order.
         keep_fp32: Wildcards for the nodes, operators and modules that stay in float32.
+        constants: Values for the inputs that are pinned, and which the graph then doesn't take, by name.
 
     Raises:
         HalfpixelError: An argument is wrong, or the model has no exact form.
     """
     options = ConversionOptions.parse(target, precision, opset, keep_fp32)
-    request = Request.parse(example_inputs, shapes, input_names, output_names)
+    request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
     return conversion.convert(load(source, request, preprocess), options)
 
 
@@ -57,6 +59,7 @@ def to_tensorrt(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
+    constants: Mapping[str, object] | None = None,
     builder: str | None = None,
     profiles: Sequence[object] = (),
     workspace: int | str | None = None,
@@ -74,6 +77,7 @@ def to_tensorrt(
         input_names: As for `to_onnx`.
         output_names: As for `to_onnx`.
         keep_fp32: As for `to_onnx`.
+        constants: As for `to_onnx`.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         profiles: The shapes of each optimisation profile. The default is one for the whole declaration.
         workspace: The builder's workspace limit, in bytes or as in "2G".
@@ -86,14 +90,14 @@ def to_tensorrt(
     """
     engine = EngineOptions.parse(builder, profiles, workspace, timing_cache, plugins)
     if isinstance(source, OnnxResult):
-        given = (example_inputs, shapes, preprocess, input_names, output_names)
+        given = (example_inputs, shapes, preprocess, input_names, output_names, constants)
         if not source.target.builds_engines or precision != "fp32" or any(value is not None for value in given):
             raise HalfpixelError(
                 "a result of to_onnx builds as it is: make it for target='tensorrt', with all its options"
             )
         return EngineResult.build(source, engine.within(source.declaration))
     options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32)
-    loaded = load(source, Request.parse(example_inputs, shapes, input_names, output_names), preprocess)
+    loaded = load(source, Request.parse(example_inputs, shapes, input_names, output_names, constants), preprocess)
     # A bad profile is refused before the conversion's long work.
     build = engine.within(loaded.declaration)
     return EngineResult.build(conversion.convert(loaded, options), build)
@@ -106,6 +110,7 @@ def explain(
     shapes: object = None,
     target: str = "tensorrt",
     preprocess: object = None,
+    constants: Mapping[str, object] | None = None,
 ) -> list[Decision]:
     """Say what each resize would become and why, and what to set on a native node or layer. Nothing is written.
 
@@ -115,6 +120,9 @@ def explain(
         shapes: As for `to_onnx`.
         target: As for `to_onnx`.
         preprocess: As for `to_onnx`.
+        constants: As for `to_onnx`.
     """
     options = ConversionOptions.parse(target)
-    return conversion.decide(load(source, Request.parse(example_inputs, shapes), preprocess), options)
+    return conversion.decide(
+        load(source, Request.parse(example_inputs, shapes, constants=constants), preprocess), options
+    )

@@ -11,9 +11,11 @@ from halfpixel.convert.decisions import Decision
 from halfpixel.convert.lowering import Context, lowering_of
 from halfpixel.convert.options import ConversionOptions
 from halfpixel.convert.passes.base import Log, run_passes
+from halfpixel.convert.passes.bound_sizes import BoundSizesPass
 from halfpixel.convert.passes.declare_shapes import DeclareShapesPass
 from halfpixel.convert.passes.half_precision import BFLOAT16_OPSET, HalfPrecisionPass
 from halfpixel.convert.passes.lower_markers import LowerMarkersPass
+from halfpixel.convert.passes.mark_crop_loops import MarkCropLoopsPass
 from halfpixel.convert.passes.mark_resizes import MarkResizesPass
 from halfpixel.convert.passes.prepend_pipeline import PrependPipelinePass
 from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
@@ -22,6 +24,7 @@ from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
+from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
@@ -67,6 +70,8 @@ def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Mode
 
 def _written(source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log) -> OnnxResult:
     model = run_passes(model, _writing(source, export, options, log))
+    if options.target.builds_engines:
+        log.notes += unbounded_inputs(model, source.declaration).values()
     return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
 
 
@@ -80,6 +85,8 @@ def _guarding(source: Source, export: Export) -> Passes:
 def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes:
     """Make the graph whole, with a marker on each resize."""
     if export.origin is Origin.FILE:
+        if not target.has_slicing_loops:
+            yield MarkCropLoopsPass()
         yield MarkResizesPass(target)
         yield RaiseOpsetPass(log)
     if isinstance(source, PreprocessedSource):
@@ -89,7 +96,7 @@ def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes
 def _writing(source: Source, export: Export, options: ConversionOptions, log: Log) -> Passes:
     """Make a marked graph plain ONNX for the target. Somebody else's file is left alone, as far as it can be."""
     is_ours = export.origin is Origin.EXPORTER
-    if is_ours and not options.target.has_uint8_between_layers:
+    if not options.target.has_uint8_between_layers:
         yield WidenUint8Pass()
     if options.precision is not DType.F32:
         yield InlinePass()
@@ -97,7 +104,10 @@ def _writing(source: Source, export: Export, options: ConversionOptions, log: Lo
         yield HalfPrecisionPass(options.precision, options.keep_fp32)
         yield NameFixPass()
     yield LowerMarkersPass(options.target, log, folds_constants=is_ours)
+    if not options.target.bounds_sizes:
+        yield BoundSizesPass()
     if is_ours:
         yield RemoveUnusedNodesPass()
-    if is_ours or isinstance(source, PreprocessedSource):
+    has_values = any(spec.values for spec in source.declaration.specs.values())
+    if is_ours or has_values or source.request.constants or isinstance(source, PreprocessedSource):
         yield DeclareShapesPass(source.declaration, renames_lengths=is_ours)

@@ -73,7 +73,9 @@ class EngineResult:
     @classmethod
     def build(cls, onnx: OnnxResult, options: BuildOptions) -> EngineResult:
         """Build the engine of `onnx` with these `options`."""
-        folder, model = TemporaryDirectory(prefix="halfpixel-"), onnx.graph
+        model = onnx.graph
+        options = options.for_model(model)
+        folder = TemporaryDirectory(prefix="halfpixel-")
         try:
             with onnx_files.on_disk(model) as path:
                 built_with = builder.build(model, path, options, Path(folder.name, _ENGINE_NAME))

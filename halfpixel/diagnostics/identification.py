@@ -17,7 +17,7 @@ from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.interface import as_array
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.user_code import running
 
 # A scale is fitted on this many outputs of the other axes, from their start, where their own scales matter least.

@@ -58,6 +58,14 @@ def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) ->
         value.name = name
 
 
+def prepend(graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:
+    """Put nodes at the start of a graph, which may have none."""
+    if len(graph):
+        graph.insert_before(graph[0], nodes)
+    else:
+        graph.extend(nodes)
+
+
 def cast_node(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
     """A Cast of `value`, not yet in any graph, whose result is called `name`."""
     output = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.values import real_inputs, spec_of
 from halfpixel.shapes.notation import parse_shape
-from halfpixel.shapes.specs import TensorSpec
+from halfpixel.shapes.specs import DType, TensorSpec
 
 # On the last node of each resize that we write: the name of the resize's input, or that it became a constant.
 # Both tell a check where to look, and are never evidence.
@@ -47,5 +47,5 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
     return declared if _fixed_lengths(declared) == _fixed_lengths(stated) else stated
 
 
-def _fixed_lengths(specs: Mapping[str, TensorSpec]) -> list[tuple[str, list[int | None]]]:
-    return [(name, [dim.size for dim in spec.dims]) for name, spec in specs.items()]
+def _fixed_lengths(specs: Mapping[str, TensorSpec]) -> list[tuple[str, DType, list[int | None]]]:
+    return [(name, spec.dtype, [dim.size for dim in spec.dims]) for name, spec in specs.items()]

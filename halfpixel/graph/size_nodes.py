@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.editing import prepend
 from halfpixel.graph.values import names_in
 from halfpixel.limits import MAX_COMBINATIONS, MAX_STORED
 from halfpixel.resize.arrays import Array, cast, quotient, remainder
@@ -37,10 +38,7 @@ class SizeWriter:
         return self._tensor(size).value
 
     def finish(self) -> None:
-        if len(self._graph):
-            self._graph.insert_before(self._graph[0], self._builder.nodes)
-        else:
-            self._graph.extend(self._builder.nodes)
+        prepend(self._graph, self._builder.nodes)
 
     def _tensor(self, size: Size) -> Tensor:
         return self._builder.typed(self._array(size), _TYPES[type_of(size)])

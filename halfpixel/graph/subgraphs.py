@@ -14,7 +14,7 @@ from halfpixel.graph.values import label
 # What other exporters make of adaptive pooling. Most such nodes are no resize.
 _POOLINGS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 # From this IR version on, a weight needn't be listed among the inputs.
-_SEPARATE_WEIGHTS = 4
+SEPARATE_WEIGHTS = 4
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Subgraph:
         for node in graph:
             node.outputs[0].shape = None
         graph.opset_imports[""] = self.model.opset_imports[""]
-        return ir.Model(graph, ir_version=max(self.model.ir_version, _SEPARATE_WEIGHTS))
+        return ir.Model(graph, ir_version=max(self.model.ir_version, SEPARATE_WEIGHTS))
 
     def _cut_out(self, inputs: Sequence[ir.Value]) -> ir.Graph:
         """A copy of the nodes and their constants. `ir.convenience.extract` would walk the whole model for each."""

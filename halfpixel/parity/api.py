@@ -1,6 +1,6 @@
 """`check` and `record`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from halfpixel.files import AnyPath
 from halfpixel.parity.compare.rules import Tolerance
@@ -19,6 +19,7 @@ def check(
     *,
     shapes: object = None,
     preprocess: object = None,
+    constants: Mapping[str, object] | None = None,
     atol: Tolerance = None,
     rtol: Tolerance = None,
     outputs: Sequence[str] = (),
@@ -39,6 +40,7 @@ def check(
         example_inputs: A tuple of inputs, a dict of them by name, or the paths of input files.
         shapes: As for `to_onnx`. The default is what the source or the artefact states.
         preprocess: The pipeline that the artefact has in front of the source.
+        constants: The inputs that were pinned in the artefact, with their values.
         atol: An absolute tolerance in place of the default: a number, or a dict by output with "" for the others.
         rtol: A relative tolerance, in the same form.
         outputs: The only outputs to compare.
@@ -67,7 +69,8 @@ def check(
         seed=seed,
         layers=layers,
     )
-    return run_check(NamedSource(source, Request.parse(example_inputs, shapes), preprocess), converted, options)
+    request = Request.parse(example_inputs, shapes, constants=constants)
+    return run_check(NamedSource(source, request, preprocess), converted, options)
 
 
 def record(
@@ -76,6 +79,7 @@ def record(
     *,
     shapes: object = None,
     preprocess: object = None,
+    constants: Mapping[str, object] | None = None,
     only_given_inputs: bool = False,
     seed: int = 0,
 ) -> Recording:
@@ -86,8 +90,9 @@ def record(
         example_inputs: As for `check`.
         shapes: As for `check`.
         preprocess: As for `check`.
+        constants: As for `check`.
         only_given_inputs: As for `check`.
         seed: As for `check`.
     """
-    named = NamedSource(source, Request.parse(example_inputs, shapes), preprocess)
+    named = NamedSource(source, Request.parse(example_inputs, shapes, constants=constants), preprocess)
     return Recording.of(named.open({}, only_given=only_given_inputs, seed=seed))

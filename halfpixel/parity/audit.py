@@ -15,16 +15,14 @@ from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt import builder
-from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.onnx.finding import read_resizes
 
 # A stand-in for a length without a bound.
 _SOME_LENGTH = 60
 
 
-def audit(file: OnnxFile, options: BuildOptions, *, is_strict: bool) -> Backend:
-    """Put the file to the parser. A misreading is silent, so it always fails. A refusal fails only if `is_strict`."""
-    parsed = builder.parse(file.model, file.path, options)
+def audit(file: OnnxFile, parsed: builder.Parsed, *, is_strict: bool) -> Backend:
+    """What the parser made of a file. A misreading is silent, so it always fails. A refusal fails if `is_strict`."""
     doubtful = Status.FAILED if is_strict else Status.WARNING
     findings = [
         Finding(status=doubtful, node=refusal.node or None, cause=f"refused: {refusal.cause}")

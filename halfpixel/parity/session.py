@@ -18,18 +18,25 @@ from halfpixel.parity.report import Report
 from halfpixel.parity.report.results import Backend, Role, Status
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.targets import TENSORRT
-from halfpixel.runtimes.tensorrt import products
+from halfpixel.runtimes.tensorrt import builder, products
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 
 
 def run_check(
-    source: NamedSource, converted: object, options: CheckOptions, *, float32: object = None, needs_engine: bool = True
+    source: NamedSource,
+    converted: object,
+    options: CheckOptions,
+    *,
+    float32: object = None,
+    needs_engine: bool = True,
+    parsed: builder.Parsed | None = None,
 ) -> Report:
     """Check `converted` against its source.
 
-    `float32` is the same conversion without half precision, which must pass too.
+    `float32` is the same conversion without half precision, which must pass too. `parsed` is what TensorRT's parser
+    made of the artefact, if it was asked already.
 
     Without `needs_engine`, an engine that can't run here gets the verdict of the ONNX model that it was built from.
     """
@@ -51,7 +58,7 @@ def run_check(
         audits: list[Backend] = []
         inspector, deployed = None, engine
         if artefact.onnx:
-            build, audits = _audit(artefact, artefact.onnx, options)
+            build, audits = _audit(artefact, artefact.onnx, options, parsed)
             cpu = backends.on_cpu(artefact.onnx, Role.OTHER_RUNTIME if engine else Role.ARTEFACT)
             declaration = _for_artefact(reference.declaration, artefact)
             cuda = backends.on_cuda(artefact.onnx, declaration)
@@ -98,14 +105,16 @@ def _add_layers(report: Report, check: Check) -> None:
         report.notes.append("no layers are listed: that needs an ONNX graph that runs here, and the source's tensors")
 
 
-def _audit(artefact: Artefact, file: OnnxFile, options: CheckOptions) -> tuple[BuildOptions | None, list[Backend]]:
+def _audit(
+    artefact: Artefact, file: OnnxFile, options: CheckOptions, parsed: builder.Parsed | None
+) -> tuple[BuildOptions | None, list[Backend]]:
     """The parser's findings, and how to build an engine with the same product. Neither if it isn't for TensorRT."""
     if not (options.target or artefact.target or TENSORRT).builds_engines:
         return None, []
     is_strict = options.target is not None
     try:
         build = BuildOptions(artefact.product or products.choose(options.builder), plugins=artefact.plugins)
-        return build, [audit(file, build, is_strict=is_strict)]
+        return build, [audit(file, parsed or builder.parse(file.model, file.path, build), is_strict=is_strict)]
     except UnavailableError as error:
         if options.builder or is_strict:
             raise

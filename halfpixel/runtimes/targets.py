@@ -57,6 +57,8 @@ class Target:
     has_uint8_between_layers: bool
     # An If whose branches give different shapes, or one of which can't run at the other's sizes.
     has_uneven_if: bool
+    # A Loop whose body slices at places that hang on data.
+    has_slicing_loops: bool
     # It works out on its own that a computed size is positive.
     bounds_sizes: bool
     # Its graphs become engines, so TensorRT's parser audits them.
@@ -77,6 +79,7 @@ ONNXRUNTIME = Target(
     has_float64=True,
     has_uint8_between_layers=True,
     has_uneven_if=True,
+    has_slicing_loops=True,
     bounds_sizes=True,
     builds_engines=False,
     resize=ResizeSupport(
@@ -109,6 +112,7 @@ TENSORRT = Target(
     has_float64=False,
     has_uint8_between_layers=False,
     has_uneven_if=False,
+    has_slicing_loops=False,
     bounds_sizes=False,
     builds_engines=True,
     resize=ResizeSupport(

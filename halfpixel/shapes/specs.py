@@ -74,6 +74,11 @@ class DType(Enum):
     def is_half(self) -> bool:
         return self in (DType.F16, DType.BF16)
 
+    @property
+    def is_index(self) -> bool:
+        """Whether sizes and indices come in this type."""
+        return self in (DType.S32, DType.S64)
+
     def holds(self, number: float) -> bool:
         """Whether the number is within the type's range, and whole if the type is an integer."""
         if self.is_float:
@@ -251,6 +256,11 @@ class TensorSpec:
     @property
     def is_fixed(self) -> bool:
         return all(dim.size is not None for dim in self.dims)
+
+    @property
+    def may_be_size(self) -> bool:
+        """Whether it is a few numbers, as a size or a scale is."""
+        return self.is_fixed and self.rank <= 2 and math.prod(dim.smallest for dim in self.dims) <= MAX_RANK
 
     def shape_at(self, values: Mapping[str, int]) -> tuple[int, ...]:
         """The shape when the variables have these values, by name."""

@@ -32,6 +32,16 @@ def sets_of(example_inputs: object) -> list[Examples]:
     return [inputs for path in paths for inputs in _read(path)]
 
 
+def as_array(value: Any) -> np.ndarray:
+    """Any framework's tensor as a NumPy array."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            return np.asarray(value.float().numpy().astype("bfloat16"))
+    with failing_as("an input is not an array"):
+        return np.asarray(value)
+
+
 def read_array(path: Path) -> np.ndarray:
     """The array in a `.npy` file, or an image's pixels as RGB."""
     files.require_content(path)

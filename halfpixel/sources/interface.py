@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, failing_as, suggest
+from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.shapes.declaration import Declaration, Tensors, bind
-from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.examples import Examples
+from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sources.constants import as_tensor
+from halfpixel.sources.examples import Examples, as_array
 from halfpixel.sources.request import Request
 
 
@@ -24,11 +24,17 @@ class Interface:
         declaration: Their types and shapes.
         examples: The first set of example inputs, if there is one.
         own_names: The model's own name for each.
+        parameters: The model's own names for all that it takes by position, pinned or not.
+        pinned: The value of each of those that is pinned.
+        casts: The float type in which the model takes each input that is declared as integers.
     """
 
     declaration: Declaration
     examples: Tensors | None
     own_names: dict[str, str] = field(default_factory=dict)
+    parameters: Sequence[str] = ()
+    pinned: Mapping[str, Any] = field(default_factory=dict)
+    casts: Mapping[str, DType] = field(default_factory=dict)
 
     @classmethod
     def of(cls, request: Request, own: Mapping[str, TensorSpec | None], examples: Tensors | None) -> Interface:
@@ -39,22 +45,63 @@ class Interface:
         own_names = dict(zip(renamed(list(own), request.input_names, "input"), own, strict=True))
         declared = _declared(request, own_names)
         of_artefact = _of_artefact(request, list(own_names))
-        specs = {}
+        specs, casts = {}, {}
         for name, own_name in own_names.items():
             example = None if examples is None else TensorSpec.of(examples[own_name])
             stated = declared.get(name) or _if_usable(of_artefact.get(name), own[own_name], example)
             specs[name] = _settle(name, stated, own[own_name], example)
-        declaration = Declaration.of(specs)
+            if (taken := own[own_name] or example) and _is_made_whole(taken, specs[name]):
+                casts[name] = taken.dtype
+        interface = cls(Declaration.of(specs), None, own_names, casts=casts)
         if examples is None:
-            return cls(declaration, None, own_names)
-        examples = {name: examples[own_name] for name, own_name in own_names.items()}
-        return cls(_preferring(declaration, examples), examples, own_names)
+            return interface
+        examples = interface.as_declared({name: examples[own_name] for name, own_name in own_names.items()})
+        return replace(interface, declaration=_preferring(interface.declaration, examples), examples=examples)
 
     @classmethod
     def of_flat(cls, request: Request, own: Mapping[str, TensorSpec | None]) -> Interface:
         """As `of`, for a model whose inputs are a flat list of tensors."""
-        examples = None if request.examples is None else named(request.examples, list(own), request.input_names)
-        return cls.of(request, own, examples)
+        for name in request.constants:
+            if name not in own:
+                raise HalfpixelError(f"the model has no input '{name}' to pin; {suggest(name, own)}")
+        free = {name: own[name] for name in request.unpinned(own)}
+        if request.constants and not free:
+            raise HalfpixelError("every input is pinned; leave one for the graph to take")
+        examples = None
+        if request.examples is not None:
+            examples = named(without_pinned(request.examples, list(own), request), list(free), request.input_names)
+        pinned = {}
+        for name, spec in own.items():
+            if name in request.constants:
+                value = request.constants[name]
+                # A function that states nothing about a parameter may want a plain number there.
+                pinned[name] = as_tensor(name, value, spec) if spec or hasattr(value, "shape") else value
+        return replace(cls.of(request, free, examples), parameters=list(own), pinned=pinned)
+
+    def arguments(self, tensors: Sequence[Any], cast: Callable[[Any, DType], Any]) -> list[Any]:
+        """All that the model takes, given a tensor for each declared input and its framework's `cast`."""
+        pairs = zip(self.declaration.specs, tensors, strict=True)
+        arguments = [cast(x, self.casts[name]) if name in self.casts else x for name, x in pairs]
+        for name, value in self.pinned.items():
+            arguments.insert(self.parameters.index(name), value)
+        return arguments
+
+    def as_declared(self, inputs: Tensors) -> Tensors:
+        """Real inputs, with integers where those are declared in place of the model's floats."""
+        whole = {name: inputs[name].astype(self.declaration.specs[name].dtype.numpy) for name in self.casts}
+        for name, x in whole.items():
+            if not np.array_equal(x, inputs[name]):
+                raise HalfpixelError(f"input '{name}' is declared as integers, and its example is {inputs[name]}")
+        return inputs | whole
+
+
+def without_pinned(examples: Examples, names: Sequence[str], request: Request) -> Examples:
+    """The examples of the inputs that are left. They may have been given for all, which have these `names`."""
+    if isinstance(examples, Mapping):
+        return {name: examples[name] for name in request.unpinned(examples)}
+    if len(examples) > len(names) or len(examples) <= len(request.unpinned(names)):
+        return examples
+    return tuple(x for name, x in zip(names, examples, strict=False) if name not in request.constants)
 
 
 def _declared(request: Request, own_names: Mapping[str, str]) -> dict[str, TensorSpec]:
@@ -94,14 +141,20 @@ def _settle(name: str, stated: TensorSpec | None, own: TensorSpec | None, exampl
         stated = TensorSpec(known.dtype, stated.dims).with_values(stated.values)
     if not _holds(own, stated):
         raise HalfpixelError(f"input '{name}' is declared as {stated}, but the model takes {own}")
-    return stated
+    # Stating a shape again doesn't forget its values.
+    return own if own and own == stated and not stated.values else stated
+
+
+def _is_made_whole(taken: TensorSpec, declared: TensorSpec) -> bool:
+    """Whether integers are declared for a size that the model takes as floats."""
+    return taken.dtype.is_float and declared.dtype.is_index and declared.may_be_size
 
 
 def _holds(outer: TensorSpec | None, inner: TensorSpec) -> bool:
     """Whether every tensor that fits `inner` fits `outer` too. None takes anything."""
     if outer is None:
         return True
-    if (outer.dtype, outer.rank) != (inner.dtype, inner.rank):
+    if outer.rank != inner.rank or not (outer.dtype is inner.dtype or _is_made_whole(outer, inner)):
         return False
     pairs = zip(outer.dims, inner.dims, strict=True)
     return all(a.smallest <= b.smallest and (b.largest or np.inf) <= (a.largest or np.inf) for a, b in pairs)
@@ -127,16 +180,6 @@ def renamed(own: Sequence[str], given: Sequence[str], what: str) -> list[str]:
     return names
 
 
-def as_array(value: Any) -> np.ndarray:
-    """Any framework's tensor as a NumPy array."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":
-            return np.asarray(value.float().numpy().astype("bfloat16"))
-    with failing_as("an input is not an array"):
-        return np.asarray(value)
-
-
 def named(examples: Examples, names: Sequence[str], new_names: Sequence[str] = ()) -> Tensors:
     """A flat set of examples under the model's own `names`. A key may be one of those, or of their `new_names`."""
     if not isinstance(examples, Mapping):
@@ -153,20 +196,3 @@ def named(examples: Examples, names: Sequence[str], new_names: Sequence[str] = (
     if missing := [name for name in names if name not in given]:
         raise HalfpixelError(f"the example inputs lack {', '.join(missing)}")
     return {name: as_array(given[name]) for name in names}
-
-
-def parameter_names(function: Callable[..., object], request: Request, count: int | None = None) -> list[str]:
-    """The names of a function's tensor inputs: its first `count` parameters, or as many as the request has."""
-    given = request.examples if request.examples is not None else request.shapes
-    if count is None:
-        if given is None and not request.artefact_inputs:
-            raise HalfpixelError("the model needs example_inputs or shapes, such as --shape 'f32[1,224,224,3]'")
-        count = len(request.artefact_inputs if given is None else given)
-    parameters = inspect.signature(function).parameters.values()
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    # A function of `*args` names nothing itself.
-    if not names and isinstance(given, Mapping):
-        names = list(given)
-    elif not names and count == 1:
-        names = ["input"]
-    return [*names, *(f"input_{position}" for position in range(len(names), count))][:count]

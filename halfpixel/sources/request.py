@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from halfpixel.errors import located
+from halfpixel.errors import HalfpixelError, located
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.constants import Constants, parse_constants
 from halfpixel.sources.examples import Examples, sets_of
 
 # The declared shapes, by input name or by position.
@@ -25,6 +26,7 @@ class Request:
         shapes: The declared shapes.
         input_names: New names for the first inputs, in order.
         output_names: New names for the first outputs, in order.
+        constants: The inputs that are pinned. Whatever goes by position counts only the others.
         artefact_inputs: The inputs of an artefact under check. They stand in for shapes that aren't declared.
     """
 
@@ -33,6 +35,7 @@ class Request:
     shapes: Shapes | None = None
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    constants: Constants = field(default_factory=dict)
     artefact_inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
 
     @classmethod
@@ -42,6 +45,7 @@ class Request:
         shapes: object = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
+        constants: object = None,
     ) -> Request:
         """The API's arguments of these names, in any form that the manual allows. Input files are read here."""
         sets = sets_of(example_inputs)
@@ -51,7 +55,15 @@ class Request:
             shapes=None if shapes is None else _parsed(shapes),
             input_names=as_names(input_names),
             output_names=as_names(output_names),
+            constants=parse_constants(constants),
         )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.shapes, Mapping) and (both := [name for name in self.shapes if name in self.constants]):
+            raise HalfpixelError(f"input '{both[0]}' is both declared and pinned; give it a shape or a constant")
+
+    def unpinned(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self.constants]
 
     @property
     def states_inputs(self) -> bool:

@@ -15,7 +15,7 @@ from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, narrowest
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, named, renamed
+from halfpixel.sources.interface import Interface, named, renamed, without_pinned
 from halfpixel.sources.request import Request
 
 # The keys and positions that lead to a tensor in a nested result.
@@ -91,6 +91,7 @@ class Source(ABC):
     Attributes:
         label: Its name in messages and reports.
         request: What the user said about it.
+        interface: Its inputs, as they were settled.
         declaration: The types and shapes of its inputs.
         examples: The first set of example inputs, under the declaration's names.
     """
@@ -98,6 +99,7 @@ class Source(ABC):
     def __init__(self, label: str, request: Request, interface: Interface) -> None:
         self.label = label
         self.request = request
+        self.interface = interface
         self.declaration = interface.declaration
         self.examples = interface.examples
 
@@ -139,9 +141,14 @@ class Source(ABC):
 
     def all_examples(self) -> list[Tensors]:
         """Every set of example inputs. Each must fit the declaration."""
-        further = [named(examples, list(self.declaration.specs)) for examples in self.request.further_examples]
-        for inputs in further:
+        names = list(self.declaration.specs)
+        further = []
+        for examples in self.request.further_examples:
+            inputs = self.interface.as_declared(
+                named(without_pinned(examples, self.interface.parameters, self.request), names)
+            )
             self.declaration.values_of(inputs)
+            further.append(inputs)
         return [self.examples, *further] if self.examples else further
 
     def named_outputs(self, result: object, is_tensor: Callable[[object], bool]) -> dict[str, Any]:

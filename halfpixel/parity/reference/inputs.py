@@ -39,6 +39,20 @@ class Seeder:
         """Inputs for a source that can't take the wide ones: in the example's range, or else from 0 to 1."""
         return self._inputs(values, seed, {name: self._tame_range(name) for name in self._specs})
 
+    def ends(self) -> list[Tensors]:
+        """Values for the inputs that are declared as sizes: all smallest, all largest, and both by turns."""
+        sizes = {
+            name: spec for name, spec in self._specs.items() if spec.values and spec.dtype.is_index and spec.may_be_size
+        }
+        return [
+            {
+                name: seeded.within(np.resize(units, spec.shape_at({})), spec.dtype, spec.values)
+                for name, spec in sizes.items()
+            }
+            for units in ([0.0], [1.0], [0.0, 1.0], [1.0, 0.0])
+            if sizes
+        ]
+
     def _inputs(self, values: Values, seed: int, ranges: dict[str, ValueRange]) -> Tensors:
         rng, inputs = np.random.default_rng(seed), {}
         for name, spec in self._specs.items():

@@ -54,6 +54,7 @@ class LiveReference:
             trial = self._seeded_or_none(values) or self._in_steps(values)
             if trial:
                 yield trial
+        yield from () if self._only_given else self._at_ends()
         if self._rejections:
             if not (self._probed or self._given):
                 raise self._rejections[0]
@@ -63,6 +64,19 @@ class LiveReference:
 
     def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:
         return filter(None, map(self._seeded_or_none, [] if self._only_given else sizes))
+
+    def _at_ends(self) -> Iterator[Trial]:
+        """Trials at the ends of the range of each input that is a size."""
+        seeded = self._seeder.tame if self._is_tame else self._seeder.wide
+        for sizes in self._seeder.ends():
+            inputs = seeded(self.declaration.preferred(), self._seed + len(self._probed)) | sizes
+            try:
+                if shapes_of(inputs) not in self._probed:
+                    yield self._trial(inputs, is_given=False)
+            except UnavailableError:
+                raise
+            except HalfpixelError as error:
+                self._rejections.append(error)
 
     def _in_steps(self, values: Values) -> Trial | None:
         """A trial near sizes that the source rejects, if it takes the multiples of some step."""

@@ -11,6 +11,7 @@ from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.recording import Recording, is_recording
 from halfpixel.parity.reference.trials import Reference
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.constants import as_flag
 from halfpixel.sources.loading import load
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
@@ -44,7 +45,7 @@ class NamedSource:
         if isinstance(source, str | Path) and is_recording(source):
             source = Recording.load(Path(source))
         if isinstance(source, Recording):
-            if self.request.states_inputs or self.preprocess is not None:
+            if self.request.states_inputs or self.request.constants or self.preprocess is not None:
                 raise HalfpixelError("a recording has its own inputs, shapes and preprocessing; give those to record")
             return source.for_check(only_given=only_given)
         if not isinstance(source, Source):
@@ -56,10 +57,13 @@ class NamedSource:
         source, preprocess = self.source, self.preprocess
         if not (isinstance(source, str | os.PathLike) and isinstance(preprocess, str | os.PathLike | None)):
             pipeline = "" if preprocess is None else ", preprocess=preprocess"
-            return f'halfpixel.to_onnx(source, example_inputs{pipeline}).save("fixed.onnx")'
+            pinned = ", constants=constants" if self.request.constants else ""
+            return f'halfpixel.to_onnx(source, example_inputs{pipeline}{pinned}).save("fixed.onnx")'
         words = ["halfpixel", "convert", reference.label if isinstance(reference, Recording) else os.fspath(source)]
         for spec in reference.declaration.specs.values():
             words += ["--shape", spec.declared]
+        for name, value in self.request.constants.items():
+            words += ["--constant", as_flag(name, value)]
         if preprocess is not None:
             words += ["--preprocess", os.fspath(preprocess)]
         return shlex.join([*words, "-o", "fixed.onnx"])

@@ -12,7 +12,7 @@ from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference.rounding import Jumps, Noise
 from halfpixel.parity.resizes.probing import Function, ProbedCall
 from halfpixel.shapes.declaration import Declaration, Tensors, Values
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.specs import DType, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -114,5 +114,10 @@ class Reference(Protocol):
 
 
 def shapes_of(inputs: Tensors) -> str:
-    """The inputs' shapes, as a trial's label has them."""
-    return ", ".join("x".join(map(str, x.shape)) for x in inputs.values())
+    """The inputs' shapes, as a trial's label has them. Integers that may be a size stand there themselves."""
+
+    def shape_of(x: np.ndarray) -> str:
+        is_size = x.dtype in (np.int32, np.int64) and x.size > 0 and TensorSpec.of(x).may_be_size
+        return str(x.tolist()).replace(" ", "") if is_size else "x".join(map(str, x.shape))
+
+    return ", ".join(map(shape_of, inputs.values()))

@@ -15,18 +15,28 @@ from halfpixel.mappings import tensorrt
 from halfpixel.mappings.onnx import Settings
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.runtimes.tensorrt.process import Outcome, run_worker
+from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.runtimes.tensorrt.worker import ResizeLayer
 
 # TensorRT only warns, in these words, of a profile at one end of which the engine would fail.
 _BAD_PROFILE = "not self-consistent"
+# What TensorRT has and TensorRT-RTX lacks: outputs whose shape hangs on data, and the plugins that it ships with.
+_ONLY_IN_TENSORRT = {
+    "CropAndResize", "CropAndResizeDynamic", "DeformConv", "GroupNormalizationPlugin", "ModulatedDeformConv2d",
+    "NonMaxSuppression", "NonZero", "RoiAlign",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why TensorRT doesn't take a node, or the whole model if `node` is empty."""
+    """Why TensorRT doesn't take a node, or the whole model if `node` is empty.
+
+    `is_rtx_only` says that the parser was TensorRT-RTX's, and that TensorRT itself has what it lacks.
+    """
 
     node: str
     cause: str
+    is_rtx_only: bool = False
 
     def __str__(self) -> str:
         return f"{self.node}: {self.cause}" if self.node else self.cause
@@ -52,13 +62,12 @@ def parse(model: ir.Model, path: Path, options: BuildOptions) -> Parsed:
     progress.step(f"Parsing with {options.product}")
     outcome = run_worker(model, path, options)
     readings = {label(node): tensorrt.read_layer(layer["settings"]) for node, layer in _layers(model, outcome)}
-    return Parsed(f"{options.product} {outcome.version}", _refusals(model, outcome), readings)
+    return Parsed(f"{options.product} {outcome.version}", _refusals(model, outcome, options.product), readings)
 
 
 def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> str:
     """Build the model's file at `path` into `engine`. Returns the product and the version that built it."""
-    for profile in options.profiles:
-        profile.require_bounds("an engine")
+    options = options.for_model(model)
     progress.step(f"Building with {options.product}")
     # The worker gets a copy, so that a failed build leaves the user's cache as it was.
     cache = None
@@ -68,8 +77,8 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
 
     outcome = run_worker(model, path, options, engine, cache)
     built_with = f"{options.product} {outcome.version}"
-    if refusals := _refusals(model, outcome) or _unplanned_layers(model, outcome):
-        raise HalfpixelError(f"{built_with} can't take this model:\n  " + "\n  ".join(map(str, refusals)))
+    if refusals := _refusals(model, outcome, options.product) or _unplanned_layers(model, outcome):
+        raise refused(built_with, refusals)
     if outcome.bad_cache:
         raise HalfpixelError(
             f"{options.timing_cache} is not a timing cache of {built_with} on this GPU; name another file"
@@ -82,7 +91,11 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
     return built_with
 
 
-def _refusals(model: ir.Model, outcome: Outcome) -> list[Refusal]:
+def refused(parser: str, refusals: Sequence[object]) -> HalfpixelError:
+    return HalfpixelError(f"{parser} can't take this model:\n  " + "\n  ".join(map(str, refusals)))
+
+
+def _refusals(model: ir.Model, outcome: Outcome, product: Product) -> list[Refusal]:
     """Every node whose operator is missing, although the parser stops at the first, and what else it refused."""
     lacking = [node for node in all_nodes(model) if node.domain == "" and node.op_type in outcome.lacks]
     causes = {label(node): f"there is no {node.op_type} operator" for node in lacking}
@@ -96,7 +109,18 @@ def _refusals(model: ir.Model, outcome: Outcome) -> list[Refusal]:
     if not causes and not outcome.parsed:
         errors = (text for is_error, text in outcome.logs if is_error)
         causes[""] = next(errors, "the parser found no outputs")
-    return [Refusal(node, cause) for node, cause in causes.items()]
+
+    refusals = {name: Refusal(name, cause) for name, cause in causes.items()}
+    for node in all_nodes(model) if product is Product.RTX else ():
+        if label(node) in refusals and _only_rtx_lacks(node):
+            cause = f"{product} has no {node.op_type}, though {Product.TENSORRT} has"
+            refusals[label(node)] = Refusal(label(node), cause, is_rtx_only=True)
+    return list(refusals.values())
+
+
+def _only_rtx_lacks(node: ir.Node) -> bool:
+    reduces = node.op_type == "ScatterElements" and node.attributes.get_string("reduction", "none") != "none"
+    return reduces or node.op_type in _ONLY_IN_TENSORRT or node.op_type.endswith("_TRT")
 
 
 def _layers(model: ir.Model, outcome: Outcome) -> Iterator[tuple[ir.Node, ResizeLayer]]:

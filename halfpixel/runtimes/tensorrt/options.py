@@ -1,18 +1,24 @@
 """How an engine is to be built, and the `trtexec` command that builds it in the same way."""
 
+import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx_ir as ir
+
+from halfpixel.errors import HalfpixelError
 from halfpixel.files import AnyPath
+from halfpixel.graph.size_inputs import size_inputs, unbounded_inputs
 from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import TensorSpec
 
 
 class ShapeRange(NamedTuple):
-    """One input's shapes in an optimisation profile."""
+    """One input's shapes in an optimisation profile, or its values if it is a size."""
 
     smallest: tuple[int, ...]
     preferred: tuple[int, ...]
@@ -21,13 +27,22 @@ class ShapeRange(NamedTuple):
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """Everything about a build but the model. `workspace` is in bytes."""
+    """Everything about a build but the model. `workspace` is in bytes, and `size_inputs` decide sizes."""
 
     product: Product
     profiles: Sequence[Declaration] = ()
     workspace: int | None = None
     timing_cache: Path | None = None
     plugins: Sequence[Path] = ()
+    size_inputs: Sequence[str] = ()
+
+    def for_model(self, model: ir.Model) -> "BuildOptions":
+        """The options with the model's size inputs. Raises `HalfpixelError` if a profile can't hold one."""
+        for profile in self.profiles:
+            profile.require_bounds("an engine")
+            if unbounded := unbounded_inputs(model, profile):
+                raise HalfpixelError("\n".join(unbounded.values()))
+        return replace(self, size_inputs=size_inputs(model))
 
     def shape_ranges(self) -> list[dict[str, ShapeRange]]:
         """Each profile by input. A lone profile lists only the inputs that vary, and is left out if none does."""
@@ -36,8 +51,10 @@ class BuildOptions:
         for profile in self.profiles:
             ends = (profile.smallest(), profile.preferred(), profile.largest())
             specs = {name: spec for name, spec in profile.specs.items() if not (is_lone and spec.is_fixed)}
-            if specs:
-                found.append({name: ShapeRange(*map(spec.shape_at, ends)) for name, spec in specs.items()})
+            ranges = {name: ShapeRange(*map(spec.shape_at, ends)) for name, spec in specs.items()}
+            ranges |= {name: _values_of(spec) for name, spec in profile.specs.items() if name in self.size_inputs}
+            if ranges:
+                found.append(ranges)
         return found
 
     def trtexec(self, onnx: AnyPath, engine: AnyPath) -> str:
@@ -56,6 +73,16 @@ class BuildOptions:
             words.append(f"--timingCacheFile={self.timing_cache}")
         words += [f"--staticPlugins={plugin}" for plugin in self.plugins]
         return shlex.join(words)
+
+
+def _values_of(spec: TensorSpec) -> ShapeRange:
+    count = math.prod(spec.shape_at({}))
+    ranges = spec.values * (count // len(spec.values))
+    return ShapeRange(
+        tuple(int(each.low) for each in ranges),
+        tuple(int(each.low + each.high) // 2 for each in ranges),
+        tuple(int(each.high) for each in ranges),
+    )
 
 
 def _trtexec_shape(name: str, shape: Sequence[int]) -> str:

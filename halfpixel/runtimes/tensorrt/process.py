@@ -1,6 +1,7 @@
 """Run the worker that parses and builds, and gather what it tells."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.runtimes.tensorrt.products import Product
 
 _WORKER = Path(worker.__file__)
+# TensorRT-RTX needs no driver to parse or build, and complains all the same.
+_ABOUT_DRIVER = re.compile(r"CUDA driver|libcuda|nvcuda|CUDA initialization|cudaGetDevice|CUDA-capable", re.IGNORECASE)
 
 
 @dataclass
@@ -57,6 +60,7 @@ def run_worker(
         engine=str(engine) if engine else None,
         operators=sorted({node.op_type for node in all_nodes(model) if node.domain == ""}),
         profiles=options.shape_ranges(),
+        size_inputs=list(options.size_inputs),
         workspace=options.workspace,
         timing_cache=str(cache) if cache else None,
         plugins=[str(plugin.absolute()) for plugin in options.plugins],
@@ -65,7 +69,7 @@ def run_worker(
     with tempfile.TemporaryFile() as stderr:
         outcome, status = _communicate(job, options.product, stderr)
         stderr.seek(0)
-        last_line = stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+        printed = stderr.read().decode(errors="replace").strip().splitlines()
 
     if outcome.unavailable is not None:
         needs_gpu = options.product is Product.TENSORRT and not device
@@ -75,7 +79,9 @@ def run_worker(
         raise HalfpixelError(f"a plugin doesn't load: {outcome.bad_plugin}")
     if not outcome.finished:
         stage = "builder" if outcome.parsed else "parser"
+        last_line = next((line for line in reversed(printed) if not _ABOUT_DRIVER.search(line)), "")
         outcome.crash = f"the {stage} crashed with status {status}. {last_line}".strip()
+    outcome.logs = [(is_error, text) for is_error, text in outcome.logs if device or not _ABOUT_DRIVER.search(text)]
     return outcome
 
 

@@ -26,6 +26,7 @@ class Job(TypedDict):
     engine: str | None
     operators: list[str]
     profiles: Sequence[Mapping[str, Sequence[Sequence[int]]]]
+    size_inputs: list[str]  # A profile has their values, and not their shapes.
     workspace: int | None
     timing_cache: str | None
     plugins: list[str]
@@ -126,10 +127,15 @@ def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
     ):
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    inputs = map(network.get_input, range(network.num_inputs))
+    shape_tensors = {x.name for x in inputs if x.name in job["size_inputs"] and x.is_shape_tensor}
     for shapes in job["profiles"]:
         profile = builder.create_optimization_profile()
         for name, (smallest, preferred, largest) in shapes.items():
-            profile.set_shape(name, smallest, preferred, largest)
+            if name in shape_tensors:
+                profile.set_shape_input(name, smallest, preferred, largest)
+            elif name not in job["size_inputs"]:
+                profile.set_shape(name, smallest, preferred, largest)
         config.add_optimization_profile(profile)
     cache = Path(job["timing_cache"]) if job["timing_cache"] else None
     if cache:

@@ -20,9 +20,10 @@ from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.export import Export, require_converted
-from halfpixel.sources.interface import Interface, parameter_names
+from halfpixel.sources.interface import Interface
 from halfpixel.sources.jax import internals
 from halfpixel.sources.jax.marking import export_marked
+from halfpixel.sources.parameters import by_position, parameter_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.user_code import running
@@ -34,14 +35,15 @@ class JaxSource(Source):
     """A function of arrays, or a Flax module that has its variables."""
 
     def __init__(self, function: Callable[..., object], request: Request, label: str) -> None:
-        self._function = _for_inference(function, label)
-        super().__init__(label, request, Interface.of_flat(request, dict.fromkeys(parameter_names(function, request))))
+        names = parameter_names(function, request)
+        self._function = by_position(_for_inference(function, label), names, function)
+        super().__init__(label, request, Interface.of_flat(request, dict.fromkeys(names)))
 
     def export(self, opset: int) -> Export:
         names: list[str] = []
 
         def flat(*arrays: Any) -> tuple[Any, ...]:
-            outputs = self._named(self._function(*arrays))
+            outputs = self._named(self._call(arrays))
             names[:] = outputs
             return tuple(outputs.values())
 
@@ -56,11 +58,14 @@ class JaxSource(Source):
         with progress.quietly(*_LOGGERS), running(self.label), _in_float32(), ExitStack() as hooks:
             if observer.resize:
                 hooks.enter_context(internals.intercepting(partial(_observed, observer.resize)))
-            result = self._function(*(jax.numpy.asarray(inputs[name]) for name in self.declaration.specs))
+            result = self._call([jax.numpy.asarray(inputs[name]) for name in self.declaration.specs])
             outputs = {name: np.asarray(y) for name, y in self._named(result).items()}
             # The observer is told through callbacks, which may still be on their way.
             jax.effects_barrier()
         return outputs
+
+    def _call(self, arrays: Sequence[Any]) -> object:
+        return self._function(*self.interface.arguments(arrays, lambda x, dtype: x.astype(dtype.numpy)))
 
     def _abstract_inputs(self) -> list[Any]:
         """The inputs' types and shapes, with a symbolic size for each of the declaration's variables."""

@@ -12,8 +12,9 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import subgraphs
 from halfpixel.graph.branches import nested_resizes
 from halfpixel.graph.constants import constant_of
+from halfpixel.graph.crop_loops import crop_loops
 from halfpixel.graph.editing import infer_types, inlined
-from halfpixel.graph.metadata import input_specs
+from halfpixel.graph.metadata import RESIZE_INPUT_KEY, input_specs
 from halfpixel.graph.operators import Location
 from halfpixel.graph.precision import precision_of
 from halfpixel.graph.traversal import contributors
@@ -29,6 +30,8 @@ from halfpixel.sources.export import Export, Origin
 from halfpixel.sources.interface import Interface, renamed
 from halfpixel.sources.onnx.finding import read_resizes
 from halfpixel.sources.onnx.formula import replace_with_formula
+from halfpixel.sources.onnx.inputs import apply_interface, settle_defaults
+from halfpixel.sources.onnx.narrowed_scales import widen_scales
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
@@ -47,13 +50,17 @@ class _Oracle:
 
 
 class OnnxSource(Source):
-    """Somebody's ONNX model. `path` is its file, if it has one."""
+    """Somebody's ONNX model, which it may change. `path` is its file, if it has one."""
 
     def __init__(self, model: ir.Model, request: Request, label: str, path: Path | None = None) -> None:
-        interface = Interface.of_flat(request, input_specs(model))
+        ranges = input_specs(model)
+        self._notes = settle_defaults(model, request) + widen_scales(model)
+        interface = Interface.of_flat(request, input_specs(model) | ranges)
         super().__init__(label, request, interface)
+        is_changed = self._notes or interface.casts or len(real_inputs(model.graph)) != len(ranges) or interface.pinned
+        apply_interface(model, interface)
         self._model = model
-        self._path = path
+        self._path = None if is_changed else path
         self._own_inputs = interface.own_names
         outputs = [str(value.name) for value in model.graph.outputs]
         self._own_outputs = dict(zip(renamed(outputs, request.output_names, "output"), outputs, strict=True))
@@ -85,7 +92,7 @@ class OnnxSource(Source):
             value.shape = ir.Shape([dim.size or n for dim, n in zip(spec.dims, value.shape, strict=True)])
         for value, name in zip(model.graph.outputs, self._own_outputs, strict=True):
             value.name = name
-        return Export(model, Origin.FILE)
+        return Export(model, Origin.FILE, notes=self._notes)
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         feeds = self._feeds(inputs)
@@ -139,6 +146,9 @@ class OnnxSource(Source):
             if reading.departs_from_specification or not reading.has_runtime_kernel:
                 replace_with_formula(model, node, reading.resize, reading.operands)
                 has_formulas = True
+        for crop in crop_loops(model):
+            # It is observed as one resize of all the images, which is what a repair makes of it.
+            crop.loop.metadata_props[RESIZE_INPUT_KEY] = str(crop.images.name)
         return _Oracle(model, has_formulas, resizes, shapes)
 
     @cached_property

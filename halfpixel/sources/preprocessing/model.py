@@ -13,8 +13,8 @@ from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, as_array
 from halfpixel.sources.preprocessing import oracle, processors
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps
 from halfpixel.sources.request import Request, Shapes
@@ -56,7 +56,9 @@ class PreprocessedSource(Source):
         if image is not None:
             examples = {**(self.model.examples or {}), self._image_name: image}
             declaration.values_of(examples)
-        super().__init__(self.model.label, request, Interface(declaration, examples))
+        super().__init__(
+            self.model.label, request, replace(self.model.interface, declaration=declaration, examples=examples)
+        )
 
     @property
     def is_real(self) -> bool:

@@ -43,6 +43,8 @@ class RelaxSource(Source):
         self._entry = "main" if "main" in self._functions else next(iter(self._functions))
         own = {name_of(parameter): spec_of(parameter) for parameter in self._functions[self._entry].params}
         super().__init__(label, request, Interface.of_flat(request, own))
+        if self.interface.pinned or self.interface.casts:
+            raise HalfpixelError(f"{label} keeps its inputs as they are; pin one with TVM's own bind_params")
 
     def export(self, opset: int) -> Export:
         translation = Translation(self._functions[self._entry], self._entry, self.declaration, opset)

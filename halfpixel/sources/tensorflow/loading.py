@@ -10,7 +10,7 @@ import tensorflow as tf
 from halfpixel import archives, progress
 from halfpixel.errors import HalfpixelError, failing_as, require
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
-from halfpixel.sources.interface import parameter_names
+from halfpixel.sources.parameters import by_position, first_names, parameter_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 from halfpixel.sources.tensorflow.model import TensorFlowSource, quietly
@@ -28,8 +28,8 @@ def load_tensorflow(source: Any, request: Request, label: str) -> Source:
         raise HalfpixelError(f"{label} is not a Keras model, a tf.function or a SavedModel")
     function, signature = getattr(source, "python_function", source), getattr(source, "input_signature", None)
     if not signature:
-        return TensorFlowSource(source, dict.fromkeys(parameter_names(function, request)), request, label)
-    names = parameter_names(function, request, len(signature))
+        return _from_function(source, function, request, label)
+    names = first_names(function, len(signature))
     return TensorFlowSource(source, dict(zip(names, map(_spec, signature), strict=True)), request, label)
 
 
@@ -50,14 +50,19 @@ def load_saved_model(path: Path, request: Request) -> Source:
         return _from_signatures(tf.saved_model.load(str(path)), request, str(path))
 
 
+def _from_function(call: Any, described: Any, request: Request, label: str) -> Source:
+    """Something that states nothing about its inputs, and has the parameters of `described`."""
+    names = parameter_names(described, request)
+    return TensorFlowSource(by_position(call, names, described), dict.fromkeys(names), request, label)
+
+
 def _from_keras(model: Any, request: Request, label: str) -> Source:
     backend = require("keras", "halfpixel[tensorflow]", purpose="a Keras model").backend.backend()
     if backend != "tensorflow":
         raise HalfpixelError(f"Keras runs on {backend} here; set KERAS_BACKEND=tensorflow to convert {label}")
     structure = _symbolic_inputs(model)
     if structure is None:
-        own = dict.fromkeys(parameter_names(model.call, request))
-        return TensorFlowSource(partial(model, training=False), own, request, label)
+        return _from_function(partial(model, training=False), model.call, request, label)
 
     def call(*tensors: Any) -> Any:
         result = model(tf.nest.pack_sequence_as(structure, tensors), training=False)

@@ -46,9 +46,9 @@ class TensorFlowSource(Source):
     def __init__(self, call: FlatFunction, own: Mapping[str, TensorSpec | None], request: Request, label: str) -> None:
         if request.examples is not None and request.shapes is None:
             # As for PyTorch, an example without a declaration means that very shape.
-            own = dict.fromkeys(own)
+            own = {name: spec if name in request.constants else None for name, spec in own.items()}
         super().__init__(label, request, Interface.of_flat(request, own))
-        self._call = call
+        self._function = call
 
     @property
     def checks_indices(self) -> bool:
@@ -77,6 +77,10 @@ class TensorFlowSource(Source):
                 for call in self._resize_calls(inputs):
                     observer.resize(call)
         return outputs
+
+    def _call(self, *tensors: Any) -> object:
+        arguments = self.interface.arguments(tensors, lambda x, dtype: tf.cast(x, dtype.value))
+        return self._function(*(tf.constant(x) if isinstance(x, np.ndarray) else x for x in arguments))
 
     def _named(self, result: object) -> dict[str, Any]:
         return self.named_outputs(result, tf.is_tensor)

@@ -11,7 +11,7 @@ from halfpixel.errors import require
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.export import Export
 from halfpixel.sources.source import Source
-from halfpixel.sources.torch.tensors import to_tensor
+from halfpixel.sources.torch.tensors import device_of, to_tensor
 
 _TORCH_LOGGERS = ("onnx", "export", "_export", "_dynamo", "_subclasses", "fx", "fx.experimental.symbolic_shapes")
 
@@ -35,8 +35,7 @@ class TorchSource(Source):
 
     def _tensors(self, inputs: Tensors, model: Any) -> list[Any]:
         """The inputs in order, on the model's device."""
-        device = next((parameter.device for parameter in model.parameters()), "cpu")
-        return [to_tensor(inputs[name]).to(device) for name in self.declaration.specs]
+        return [to_tensor(inputs[name]).to(device_of(model)) for name in self.declaration.specs]
 
     def _export(self, opset: int, model: Any, call: Callable[[Sequence[Any]], Any], **options: Any) -> Export:
         """Export the `call` of a module on a tensor for each input. `options` are further fields of the `Subject`."""

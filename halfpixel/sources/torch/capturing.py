@@ -24,6 +24,7 @@ from halfpixel.sources.torch.lines import CallingLines
 from halfpixel.sources.torch.shadows import Shadows
 from halfpixel.sources.torch.state import restoring
 from halfpixel.sources.torch.symbols import Symbols
+from halfpixel.sources.torch.tensors import device_of
 from halfpixel.sources.torch.tracing import Tracer
 from halfpixel.sources.user_code import running
 
@@ -162,7 +163,7 @@ def _captured(subject: Subject, symbols: Symbols, forward: Callable[[Sequence[An
 
     flat = Flat()
     flat.add_module(PREFIX, subject.model)
-    device = next((weight.device for weight in subject.model.parameters()), "cpu")
+    device = device_of(subject.model)
     examples, varying = [], []
     for spec in subject.declaration.specs.values():
         shape = [dim.size or _SOME_LENGTH for dim in spec.dims]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from halfpixel.sources.interface import as_array
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.source import Ranking
 from halfpixel.sources.torch.operators import name_of
 from halfpixel.sources.torch.tensors import to_tensor

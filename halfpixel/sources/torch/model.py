@@ -1,5 +1,7 @@
 """A `torch.nn.Module` as a source."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,8 +10,10 @@ import torch
 from halfpixel.errors import HalfpixelError
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec, narrowest
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, as_array
+from halfpixel.sources.interface import Interface
+from halfpixel.sources.parameters import positional_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch import internals
@@ -18,6 +22,7 @@ from halfpixel.sources.torch.observing import observing, stack_locator
 from halfpixel.sources.torch.program import ProgramSource
 from halfpixel.sources.torch.signature import Arguments
 from halfpixel.sources.torch.state import evaluating
+from halfpixel.sources.torch.tensors import cast, device_of
 from halfpixel.sources.user_code import running
 
 
@@ -40,7 +45,8 @@ class ModuleSource(TorchSource):
     def __init__(self, model: Any, request: Request, label: str) -> None:
         self._model = _unwrapped(model)
         self._arguments, examples = Arguments.of(self._model.forward, request)
-        super().__init__(label, request, Interface.of(request, dict.fromkeys(self._arguments.slots), examples))
+        interface = Interface.of(request, dict.fromkeys(self._arguments.slots), examples)
+        super().__init__(label, request, replace(interface, parameters=positional_names(self._model.forward)))
 
     @property
     def precision(self) -> DType:
@@ -48,15 +54,19 @@ class ModuleSource(TorchSource):
         return narrowest(super().precision, *(DType.named(str(dtype)) for dtype in weights))
 
     def export(self, opset: int) -> Export:
+        arguments = self._arguments.on(device_of(self._model))
         with evaluating(self._model):
-            return self._export(opset, self._model, partial(self._arguments.call, self._model))
+            return self._export(opset, self._model, partial(self._call, arguments), pinned=arguments.pinned)
+
+    def _call(self, arguments: Arguments, tensors: Sequence[Any]) -> Any:
+        return arguments.call(self._model, self.interface.arguments(tensors, cast))
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
-        tensors = self._tensors(inputs, self._model)
+        tensors, arguments = self._tensors(inputs, self._model), self._arguments.on(device_of(self._model))
         shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
         with quietly(), evaluating(self._model), torch.no_grad(), running(f"{self.label} on {shapes}"):
             with observing(observer, stack_locator(self._model), sizes_vary=bool(self.declaration.variables)):
-                result = self._arguments.call(self._model, tensors)
+                result = self._call(arguments, tensors)
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 
 

@@ -22,7 +22,7 @@ from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.interface import as_array
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.source import ObservedCall, Observer
 from halfpixel.sources.torch import internals, tensors
 from halfpixel.sources.torch.choices import ComparisonMode, RankingMode

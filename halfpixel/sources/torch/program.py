@@ -1,7 +1,7 @@
 """An `ExportedProgram`, or its `.pt2` file, as a source."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,15 @@ from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph.operators import Location
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.export import Export
-from halfpixel.sources.interface import Interface, as_array
+from halfpixel.sources.interface import Interface
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Observer, Source
 from halfpixel.sources.torch import fx, internals
 from halfpixel.sources.torch.base import TorchSource, quietly
 from halfpixel.sources.torch.observing import observing
+from halfpixel.sources.torch.tensors import cast, device_of, to_tensor
 from halfpixel.sources.user_code import running
 
 
@@ -50,25 +52,33 @@ class ProgramSource(TorchSource):
         super().__init__(label, request, Interface.of_flat(replace(request, examples=examples), own))
 
     def export(self, opset: int) -> Export:
+        pinned = self._pinned()
+
         def call(tensors: Sequence[Any]) -> Any:
             # The new program's nodes keep the modules and the lines of this one's.
             with torch.fx.traceback.preserve_node_meta():
-                return self._called(_Interpreter(self._module), tensors)
+                return self._called(_Interpreter(self._module), tensors, pinned)
 
         # Where its guards fail, the model that it came from may have done something else.
-        return self._export(opset, self._module, call, must_take_all=self.request.shapes is not None)
+        return self._export(
+            opset, self._module, call, pinned=list(pinned.values()), must_take_all=self.request.shapes is not None
+        )
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
         with quietly(), torch.no_grad(), running(f"{self.label} on {shapes}"):
             interpreter = _Interpreter(self._module)
             with observing(observer, interpreter.locate, sizes_vary=bool(self.declaration.variables)):
-                result = self._called(interpreter, self._tensors(inputs, self._module))
+                result = self._called(interpreter, self._tensors(inputs, self._module), self._pinned())
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
 
-    def _called(self, interpreter: "_Interpreter", tensors: Sequence[Any]) -> Any:
-        flat = interpreter.run(*self._with_constants(tensors), enable_io_processing=False)
+    def _called(self, interpreter: "_Interpreter", tensors: Sequence[Any], pinned: Mapping[str, Any]) -> Any:
+        arguments = replace(self.interface, pinned=pinned).arguments(tensors, cast)
+        flat = interpreter.run(*self._with_constants(arguments), enable_io_processing=False)
         return internals.unflatten(flat, self._program.call_spec.out_spec)
+
+    def _pinned(self) -> dict[str, Any]:
+        return {name: to_tensor(x).to(device_of(self._module)) for name, x in self.interface.pinned.items()}
 
     def _with_constants(self, tensors: Sequence[Any]) -> list[Any]:
         """All of the program's arguments: these tensors, and what else it was exported with."""

@@ -13,12 +13,16 @@ import torch
 
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.sources.examples import Examples
-from halfpixel.sources.interface import as_array, renamed
+from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.constants import as_tensor
+from halfpixel.sources.examples import Examples, as_array
+from halfpixel.sources.interface import renamed
+from halfpixel.sources.parameters import positional_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.torch import internals
+from halfpixel.sources.torch.tensors import to_tensor
 
-_BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_NO_EXAMPLE = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,16 @@ class Arguments:
     def of(cls, forward: Any, request: Request) -> tuple[Arguments, Tensors | None]:
         """The call that the request stands for, and its examples by name if it has any."""
         parameters = inspect.signature(forward).parameters
-        positional = [name for name, parameter in parameters.items() if parameter.kind in _BY_POSITION]
+        positional = positional_names(forward)
         given = request.examples if request.examples is not None else _placeholders(parameters, request)
+        if request.constants:
+            given = _with_places_for_constants(given, parameters, positional, request)
         args = () if isinstance(given, Mapping) else given
-        kwargs = _under_own_names(given, parameters, positional, request) if isinstance(given, Mapping) else {}
+        kwargs = (
+            _under_own_names(given, parameters, request.unpinned(positional), request)
+            if isinstance(given, Mapping)
+            else {}
+        )
         try:
             inspect.signature(forward).bind(*args, **kwargs)
         except TypeError as error:
@@ -51,11 +61,27 @@ class Arguments:
                 if isinstance(first, int):
                     first = positional[first] if first < len(positional) else f"input_{first}"
                 slots["_".join(map(str, (first, *rest)))] = position
-        if not slots:
-            raise HalfpixelError("the example inputs hold no tensor")
         leaves = [leaf for _, leaf in pairs]
+        for name, value in request.constants.items():
+            if name not in slots:
+                raise HalfpixelError(f"the model has no input '{name}' to pin; {suggest(name, [*parameters, *slots])}")
+            position = slots.pop(name)
+            leaves[position] = _pinned(name, value, leaves[position], parameters.get(name))
+        if not slots:
+            raise HalfpixelError("the example inputs hold no tensor for the graph to take")
         examples = {name: as_array(leaves[position]) for name, position in slots.items()}
         return cls(leaves, structure, slots), None if request.examples is None else examples
+
+    @property
+    def pinned(self) -> list[Any]:
+        """The tensors that every call passes."""
+        others = [leaf for position, leaf in enumerate(self.leaves) if position not in self.slots.values()]
+        return list(filter(torch.is_tensor, others))
+
+    def on(self, device: Any) -> Arguments:
+        """The call with copies of its tensors on this device, which the model may write to."""
+        leaves = [leaf.to(device, copy=True) if any(leaf is x for x in self.pinned) else leaf for leaf in self.leaves]
+        return dataclasses.replace(self, leaves=leaves)
 
     def call(self, model: Any, tensors: Sequence[Any]) -> Any:
         """Call the model with these tensors in the slots."""
@@ -79,8 +105,33 @@ def _placeholders(parameters: Mapping[str, inspect.Parameter], request: Request)
     if shapes is None:
         raise HalfpixelError("a PyTorch model needs example_inputs or shapes, such as --shape 'f32[1,3,224,224]'")
     if isinstance(shapes, Mapping):
-        return {name: np.zeros(0) for name in shapes}
-    return tuple(np.zeros(0) for _ in shapes)
+        return dict.fromkeys(shapes, _NO_EXAMPLE)
+    return (_NO_EXAMPLE,) * len(shapes)
+
+
+def _with_places_for_constants(
+    given: Examples, parameters: Mapping[str, inspect.Parameter], positional: list[str], request: Request
+) -> dict[str, Any]:
+    """The arguments by name, with an array for each pinned one. A pinned part of a nested argument has its own."""
+    if not isinstance(given, Mapping):
+        free = request.unpinned(positional)
+        if len(given) > len(positional):
+            raise HalfpixelError(f"{len(given)} inputs are given for forward({', '.join(parameters)})")
+        given = dict(zip(positional if len(given) > len(free) else free, given, strict=False))
+    places = dict(given)
+    for name in request.constants:
+        is_part = name not in parameters and any(name.startswith(f"{key}_") for key in given)
+        if not (is_part or isinstance(given.get(name), torch.Tensor | np.ndarray)):
+            places[name] = _NO_EXAMPLE
+    return places
+
+
+def _pinned(name: str, value: Any, example: Any, parameter: inspect.Parameter | None) -> Any:
+    """A constant as `forward` gets it: as it is, unless it, its example or its annotation shows that it is a tensor."""
+    if example is not _NO_EXAMPLE:
+        return to_tensor(as_tensor(name, value, TensorSpec.of(as_array(example))))
+    is_annotated = parameter is not None and parameter.annotation in (torch.Tensor, "torch.Tensor", "Tensor")
+    return to_tensor(as_tensor(name, value, None)) if is_annotated or hasattr(value, "shape") else value
 
 
 def _under_own_names(

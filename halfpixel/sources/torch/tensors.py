@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from halfpixel.shapes.specs import DType
-from halfpixel.sources.interface import as_array
+from halfpixel.sources.examples import as_array
 from halfpixel.sources.torch import internals
 
 
@@ -47,3 +47,11 @@ def interpolate(x: np.ndarray, *, channels_last: bool, **arguments: Any) -> np.n
 
 def _format(tensor: Any) -> Any:
     return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
+
+
+def cast(tensor: Any, dtype: DType) -> Any:
+    return tensor.to(getattr(torch, dtype.value))
+
+
+def device_of(model: Any) -> Any:
+    return next((weight.device for weight in model.parameters()), "cpu")
