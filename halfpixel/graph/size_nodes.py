@@ -16,12 +16,14 @@ from halfpixel.graph.values import names_in
 from halfpixel.limits import MAX_COMBINATIONS, MAX_STORED
 from halfpixel.resize.arrays import Array, cast, quotient, remainder
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, type_of
+from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, parts_of, type_of
 from halfpixel.sizes.fractions import as_ratio, in_fractions
 from halfpixel.sizes.ranges import Grid
 
 _TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 _WORD_BITS = 31
+# Behind these, TensorRT can't tell how small a size may be, so the graph says it.
+_HIDE_BOUNDS = (Op.SUBTRACT, Op.MODULO, *ROUNDINGS)
 
 
 class SizeWriter:
@@ -35,7 +37,10 @@ class SizeWriter:
 
     def value_of(self, size: Size) -> ir.Value:
         """The size as a scalar. Its nodes are in the graph after `finish`."""
-        return self._tensor(size).value
+        tensor, low = self._tensor(size), bounds_of(size)[0]
+        if type_of(size) is int and math.isfinite(low) and any(part.op in _HIDE_BOUNDS for part in parts_of(size)):
+            tensor = self._builder.typed(np.maximum(tensor, int(low)), np.int64)
+        return tensor.value
 
     def finish(self) -> None:
         prepend(self._graph, self._builder.nodes)

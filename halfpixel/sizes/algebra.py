@@ -21,6 +21,15 @@ from halfpixel.sizes.ranges import Ranges, UndecidedError
 # For a positive k, op(k·a, k·b) is k·op(a, b) with the first of these, and op(a, b) with the second.
 _SCALE_ALONG = (Op.ADD, Op.SUBTRACT, Op.MODULO, Op.MIN, Op.MAX)
 _IGNORE_SCALE = (Op.FLOOR_DIVIDE, Op.EQUAL, Op.LESS)
+# For each of Python's methods: its step, whether that takes the operands swapped, and whether it is negated.
+COMPARISONS = {
+    "__eq__": (Op.EQUAL, False, False),
+    "__ne__": (Op.EQUAL, False, True),
+    "__lt__": (Op.LESS, False, False),
+    "__ge__": (Op.LESS, False, True),
+    "__gt__": (Op.LESS, True, False),
+    "__le__": (Op.LESS, True, True),
+}
 
 
 class Algebra:
@@ -57,6 +66,12 @@ class Algebra:
         formula = self._formula(op, operands)
         some_value: Size = formula.samples.item(0)
         return some_value if formula.low == formula.high else formula
+
+    def compared(self, method: str, a: Size, b: Size) -> Size:
+        """The condition that one of Python's `COMPARISONS` asks."""
+        op, is_swapped, is_negated = COMPARISONS[method]
+        condition = self.apply(op, b, a) if is_swapped else self.apply(op, a, b)
+        return self.negated(condition) if is_negated else condition
 
     def negated(self, condition: Size) -> Size:
         return self.apply(Op.NOT, condition)

@@ -23,19 +23,17 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class ShapeGuard:
-    """A condition on sizes that an exporter assumed as it took an operator apart, and sizes at which it is false.
+    """Sizes at which something is false that an export assumed, so that its graph must be tried there.
 
     Attributes:
-        condition: The condition, in terms of the inputs' shapes.
-        line: The model's line that made the call.
+        refusal: The error if the graph is wrong there.
         values: The declaration's variables at those sizes.
-        traced: Those at which the operator was traced.
+        traced: Those of the export, where it was the exporter that assumed something, and not the model that branched.
     """
 
-    condition: str
-    line: str
+    refusal: HalfpixelError
     values: Values
-    traced: Values
+    traced: Values | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Export:
     Attributes:
         model: The graph.
         origin: Who wrote it.
-        guards: What the exporter assumed on its own account.
+        guards: The sizes at which it may be wrong.
         notes: What the user should be told.
         uneven_if: If it has an If whose branches differ in their shapes, the error for a target that can't take that.
     """

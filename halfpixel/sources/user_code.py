@@ -1,5 +1,6 @@
 """Find the model's own line among a framework's frames, and report its exceptions by that line."""
 
+import dis
 import re
 import sys
 import sysconfig
@@ -55,6 +56,12 @@ def line_in(stack_trace: str) -> str:
 def users_frames() -> Iterator[FrameType]:
     """The frames of the model's own code that are running now, innermost first."""
     return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_users(frame.f_code.co_filename))
+
+
+def looks_up(frame: FrameType) -> bool:
+    """Whether a frame hashes something to find it in a set or a dict, and not to call a cached function."""
+    step = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return not step.startswith(("CALL", "PRECALL")) or "get" in frame.f_code.co_names
 
 
 def is_installed(file: str) -> bool:

@@ -1,4 +1,4 @@
-"""Try the graph at the declared sizes at which the exporter's assumptions are false."""
+"""Try the graph at the declared sizes at which an export's assumptions are false."""
 
 from collections.abc import Sequence
 
@@ -19,9 +19,9 @@ from halfpixel.sources.source import Source
 
 
 class CheckShapeGuardsPass(Pass):
-    """Refuse a graph that differs from its source where one of the exporter's own shape guards fails.
+    """Refuse a graph that differs from its source where a shape guard fails.
 
-    Those choose among ways to write one operator, which mostly agree. The model's own branches never come here.
+    The ways on both sides of a guard often agree, as with two forms of one operator, or a resize that is skipped.
 
     It tries a copy in the model's own precision, so that the verdict depends on no option.
     """
@@ -37,26 +37,31 @@ class CheckShapeGuardsPass(Pass):
         return False
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        progress.step("Trying the sizes at which the exporter's assumptions fail")
+        progress.step("Trying the sizes at which the export's assumptions fail")
         lowered = LowerMarkersPass(ONNXRUNTIME, Log(), folds_constants=True)(model.clone()).model
         try:
             runner = OnnxRuntimeRunner(lowered)
         except UnavailableError as error:
             raise UnavailableError(
-                f"{self._guards[0].line} was exported for some sizes only, so the graph must be tried: {error}"
+                f"the model was traced for some sizes only, so its graph must be tried: {error}"
             ) from error
         for guard in {tuple(guard.values.items()): guard for guard in self._guards}.values():
+            if self._is_right(runner, guard.values):
+                continue
             # A graph that differs where it was traced, too, does so for another reason, which a check can name.
-            if not self._is_right(runner, guard.values) and self._is_right(runner, guard.traced):
+            if guard.traced is None or self._is_right(runner, guard.traced):
                 raise HalfpixelError(
-                    f"{guard.line}: the exporter's graph holds only while {guard.condition}, and is wrong on "
-                    f"{self._source.declaration.describe(guard.values)}; declare only sizes for which that is true"
+                    f"{guard.refusal} (the graph is wrong on {self._source.declaration.describe(guard.values)})"
                 )
         return ir.passes.PassResult(model, modified=False)
 
     def _is_right(self, runner: OnnxRuntimeRunner, values: Values) -> bool:
         inputs = self._source.declaration.seeded_inputs(values, seed=0)
-        wanted = self._source.run(inputs)
+        try:
+            wanted = self._source.run(inputs)
+        except HalfpixelError:
+            # No graph is wrong at a size that the model doesn't take.
+            return True
         longest = max(max(x.shape, default=1) for x in inputs.values())
         try:
             return _agree(wanted, runner.run(inputs), longest)

@@ -3,10 +3,13 @@
 Every public way to resize ends in one of two private functions, so those are what is intercepted.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial, reduce
+from numbers import Real
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -14,8 +17,11 @@ import jax
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.sizes.algebra import COMPARISONS, Algebra
+from halfpixel.sizes.formulas import Op, Size
+from halfpixel.sizes.ways import Way
 from halfpixel.sources.private_api import moved, private_api
-from halfpixel.sources.user_code import calling_line
+from halfpixel.sources.user_code import calling_line, is_users, looks_up
 
 _RESIZES = "the functions behind jax.image"
 
@@ -25,6 +31,11 @@ with private_api("jax", _RESIZES):
     _PUBLIC_RESIZE, _REAL_RESIZE = _implementation.resize, _implementation._resize
     _REAL_WARP = _implementation._scale_and_translate
     _METHODS = {kernel: method for method, (_, kernel) in _implementation._kernels.items()}
+
+with private_api("jax", "its symbolic sizes"):
+    from jax._src.export.shape_poly import _DimExpr as _Symbolic
+
+_STEPS = {"floordiv": Op.FLOOR_DIVIDE, "mod": Op.MODULO, "max": Op.MAX, "min": Op.MIN}
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,60 @@ def translating(primitive: str, write: Callable[[Any, list[ir.Value], str, ir.Va
         yield
     finally:
         registry.pop(primitive)
+
+
+@contextmanager
+def answering(way: Way) -> Iterator[None]:
+    """While this is active, the way answers what the model's own code asks about a symbolic size.
+
+    JAX itself says that such a size is true and equals nothing else. Size `v0` is the first variable, and so on.
+    """
+    algebra = way.algebra
+
+    def decided(size: Size) -> Any:
+        return way.decide(size, lambda size: calling_line())
+
+    def is_asked(frame: FrameType, *operands: Any) -> bool:
+        return is_users(frame.f_code.co_filename) and all(isinstance(x, _Symbolic | Real) for x in operands)
+
+    def comparison(name: str) -> Callable[[Any, Any], Any]:
+        own = getattr(_Symbolic, name)
+
+        def compare(a: Any, b: Any) -> Any:
+            if not is_asked(sys._getframe(1), b):
+                return own(a, b)
+            return decided(algebra.compared(name, _formula(algebra, a), _formula(algebra, b)))
+
+        return compare
+
+    def truth(size: Any) -> bool:
+        return not is_asked(sys._getframe(1)) or not decided(algebra.apply(Op.EQUAL, _formula(algebra, size), 0))
+
+    def hashed(size: Any, own: Callable[[Any], int] = _Symbolic.__hash__) -> int:
+        frame = sys._getframe(1)
+        return hash(decided(_formula(algebra, size))) if is_asked(frame) and looks_up(frame) else own(size)
+
+    methods: dict[str, Any] = {name: comparison(name) for name in COMPARISONS}
+    with mock.patch.multiple(_Symbolic, create=True, __bool__=truth, __hash__=hashed, **methods):
+        yield
+
+
+@private_api("jax", "its symbolic sizes")
+def _formula(algebra: Algebra, size: Any) -> Size:
+    """A symbolic size is a sum of terms, each of which is a product of powers."""
+    if not isinstance(size, _Symbolic):
+        number: Size = np.asarray(size).item()
+        return number
+    total: Size = 0
+    for term, product in size._sorted_terms:
+        for factor, power in term._factors:
+            if factor.var is None:
+                base = algebra.apply(_STEPS[factor.operation], *(_formula(algebra, x) for x in factor.operands))
+            else:
+                base = list(algebra.variables.values())[int(factor.var.removeprefix("v"))]
+            product = reduce(partial(algebra.apply, Op.MULTIPLY), [base] * power, product)
+        total = algebra.apply(Op.ADD, total, product)
+    return total
 
 
 @cache

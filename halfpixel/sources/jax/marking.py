@@ -37,6 +37,12 @@ class _TracedCall:
     image: Any
 
 
+def trace(function: Callable[..., Any], inputs: Sequence[Any], label: str) -> None:
+    """Run a function's code on these abstract inputs, as an export would."""
+    with running(f"exporting {label}"), internals.intercepting(_bind):
+        jax.eval_shape(function, *inputs)
+
+
 def export_marked(function: Callable[..., Any], inputs: Sequence[Any], opset: int, label: str) -> ir.Model:
     """Export a function of these abstract inputs with jax2onnx, with each resize marked."""
     jax2onnx = require("jax2onnx", "halfpixel[jax]", purpose="exporting a JAX function")

@@ -19,10 +19,12 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.export import Export, require_converted
+from halfpixel.sizes.ways import Way
+from halfpixel.sources.export import Export, ShapeGuard, require_converted
 from halfpixel.sources.interface import Interface
 from halfpixel.sources.jax import internals
-from halfpixel.sources.jax.marking import export_marked
+from halfpixel.sources.jax.marking import export_marked, trace
+from halfpixel.sources.one_way import widest_way
 from halfpixel.sources.parameters import by_position, parameter_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
@@ -42,17 +44,29 @@ class JaxSource(Source):
     def export(self, opset: int) -> Export:
         names: list[str] = []
 
-        def flat(*arrays: Any) -> tuple[Any, ...]:
-            outputs = self._named(self._call(arrays))
+        def flat(way: Way, *arrays: Any) -> tuple[Any, ...]:
+            with internals.answering(way):
+                outputs = self._named(self._call(arrays))
             names[:] = outputs
             return tuple(outputs.values())
 
         progress.step(f"Exporting {self.label} to ONNX")
+        inputs = self._abstract_inputs()
         with progress.quietly(*_LOGGERS):
-            model = export_marked(flat, self._abstract_inputs(), opset, self.label)
+            way, guards = widest_way(self, lambda way: trace(partial(flat, way), inputs, self.label))
+            model = export_marked(lambda *arrays: flat(way, *arrays), inputs, opset, self.label)
         require_converted(model)
         name_ends(model, list(self.declaration.specs), names)
-        return Export(model)
+        return Export(model, guards=[*guards, *self._at_length_one()])
+
+    def _at_length_one(self) -> list[ShapeGuard]:
+        """JAX's own code, such as `squeeze`, takes it that a symbolic size is not 1."""
+        preferred, guards = self.declaration.preferred(), []
+        for name, variable in self.declaration.variables.items():
+            if variable.low == 1:
+                refusal = HalfpixelError(f"{self.label} treats a length of 1 in its own way; declare {name} from 2")
+                guards.append(ShapeGuard(refusal, preferred | {name: 1}, preferred | {name: 2}))
+        return guards
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with progress.quietly(*_LOGGERS), running(self.label), _in_float32(), ExitStack() as hooks:

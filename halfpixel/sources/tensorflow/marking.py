@@ -15,7 +15,7 @@ from halfpixel.resize.coordinates import Affine, Coordinates
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Operand, ToSize
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.tensorflow.internals import GraphNode, placeholder_handler
+from halfpixel.sources.tensorflow.internals import GraphNode, keeping_size_arithmetic, placeholder_handler
 from halfpixel.sources.tensorflow.scalings import plain_scalings
 
 # The operators that take only a size, and the method of each.
@@ -37,7 +37,7 @@ def export_marked(graph: Any, inputs: Sequence[str], outputs: Sequence[str], ops
     if opset > _NEWEST_OPSET:
         raise HalfpixelError(f"tf2onnx writes opset {_NEWEST_OPSET} at most, not {opset}, and so no bf16 either")
     ledger = markers.Ledger[GraphNode]()
-    with failing_as("tf2onnx can't convert the model"):
+    with failing_as("tf2onnx can't convert the model"), keeping_size_arithmetic():
         proto, _ = tf2onnx.convert.from_graph_def(
             graph,
             input_names=list(inputs),

@@ -15,11 +15,14 @@ from halfpixel.graph.operators import Location
 from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sources.export import Export, require_converted
+from halfpixel.sizes.ways import Way
+from halfpixel.sources.export import Export, ShapeGuard, require_converted
 from halfpixel.sources.interface import Interface
+from halfpixel.sources.one_way import widest_way
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.tensorflow import internals, marking
+from halfpixel.sources.tensorflow.tracing import traced
 from halfpixel.sources.user_code import running
 
 # A function of one tensor for each input, in order.
@@ -38,6 +41,8 @@ class _Frozen:
     graph: Any
     inputs: list[str]
     outputs: dict[str, str]
+    # The sizes that take another way through the model's Python code.
+    guards: Sequence[ShapeGuard]
 
 
 class TensorFlowSource(Source):
@@ -67,7 +72,7 @@ class TensorFlowSource(Source):
             model = marking.export_marked(frozen.graph, frozen.inputs, list(frozen.outputs.values()), opset)
         require_converted(model)
         name_ends(model, list(self.declaration.specs), list(frozen.outputs))
-        return Export(model)
+        return Export(model, guards=frozen.guards)
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with quietly(), running(self.label):
@@ -108,14 +113,19 @@ class TensorFlowSource(Source):
             names[:] = outputs
             return list(outputs.values())
 
-        specs = self.declaration.specs.values()
-        signature = [tf.TensorSpec([dim.size for dim in spec.dims], spec.dtype.value) for spec in specs]
+        functions = {}
+
+        def trace(way: Way) -> None:
+            functions[id(way)] = traced(flat, way, self.label), list(names)
+
+        way, guards = widest_way(self, trace)
+        concrete, names = functions[id(way)]
+        # The variables that it captures follow its arguments.
+        inputs = [x.name for x in concrete.inputs[: len(self.declaration.specs)]]
+        outputs = [y.name for y in concrete.outputs]
         with running(f"tracing {self.label}"), tf.device("/cpu:0"):
-            concrete = tf.function(flat).get_concrete_function(*signature)
-            # The variables that it captures follow its arguments.
-            inputs = [x.name for x in concrete.inputs[: len(signature)]]
-            outputs = [y.name for y in concrete.outputs]
-            return _Frozen(internals.frozen(concrete, inputs, outputs), inputs, dict(zip(names, outputs, strict=True)))
+            graph = internals.frozen(concrete, inputs, outputs)
+        return _Frozen(graph, inputs, dict(zip(names, outputs, strict=True)), guards)
 
     @cached_property
     def _graph(self) -> Any:

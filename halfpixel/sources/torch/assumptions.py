@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
+from halfpixel.errors import HalfpixelError
 from halfpixel.sizes.formulas import Formula, Size
 from halfpixel.sizes.ways import Guard, Way
 from halfpixel.sources.export import ShapeGuard
@@ -37,5 +38,9 @@ class Assumptions(Way):
         algebra, found = self.algebra, []
         for guard in self.guards:
             sizes = algebra.witness(algebra.all(self.region, algebra.negated(guard.condition)))
-            found.append(ShapeGuard(algebra.describe(guard.condition), guard.line, sizes or self.sizes, self.sizes))
+            refusal = HalfpixelError(
+                f"{guard.line}: the exporter's graph holds only while {algebra.describe(guard.condition)}; "
+                "declare only sizes for which that is true"
+            )
+            found.append(ShapeGuard(refusal, sizes or self.sizes, self.sizes))
         return found

@@ -17,10 +17,11 @@ from halfpixel.sources.export import Export
 from halfpixel.sources.torch import internals, stand_ins
 from halfpixel.sources.torch.assumptions import Assumptions
 from halfpixel.sources.torch.calls import Trace
-from halfpixel.sources.torch.exploring import Exploration, Explorer, around_modules
+from halfpixel.sources.torch.exploring import Exploration, Explorer
 from halfpixel.sources.torch.exporting import export_program
 from halfpixel.sources.torch.fx import PREFIX
 from halfpixel.sources.torch.lines import CallingLines
+from halfpixel.sources.torch.parts import Helper, around_helpers, around_modules
 from halfpixel.sources.torch.shadows import Shadows
 from halfpixel.sources.torch.state import restoring
 from halfpixel.sources.torch.symbols import Symbols
@@ -69,7 +70,7 @@ def export(subject: Subject, opset: int) -> Export:
 
     found = _explored(subject, shadows, everywhere)
     notes = [_note_on(subject, failure, found) for failure in found.failures]
-    exports = [_exported(subject, shadows, script.way, script, opset) for script in found.scripts]
+    exports = [_exported(subject, shadows, script.way, script, opset, found.helpers) for script in found.scripts]
     whole = branches.under_if(exports, [script.way for script in found.scripts], are_alike=found.are_alike)
     return replace(whole, notes=[*notes[:1], *whole.notes])
 
@@ -116,7 +117,9 @@ def _advising(advice: str) -> Iterator[None]:
         raise type(error)(f"{error}{advice}") from error
 
 
-def _exported(subject: Subject, shadows: Shadows, way: Way, script: Trace | None, opset: int) -> Export:
+def _exported(
+    subject: Subject, shadows: Shadows, way: Way, script: Trace | None, opset: int, helpers: Sequence[Helper] = ()
+) -> Export:
     """Export one way."""
     forced = Way(way.algebra, way.region, way.sizes, is_forced=True)
     symbols, assumptions, lines = Symbols(forced), Assumptions(forced), CallingLines()
@@ -133,7 +136,12 @@ def _exported(subject: Subject, shadows: Shadows, way: Way, script: Trace | None
             with tracer.in_module():
                 return forward()
 
-        with restoring(subject.model), shadows.active(symbols), around_modules(subject.model, in_module):
+        with (
+            restoring(subject.model),
+            shadows.active(symbols),
+            around_modules(subject.model, in_module),
+            around_helpers(subject.model, helpers, in_module),
+        ):
             trace, _ = tracer.trace(body, forced, script)
         if trace.error:
             raise trace.error

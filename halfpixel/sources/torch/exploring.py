@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial, update_wrapper
 from typing import Any
-from unittest.mock import patch
 
 from halfpixel.sizes.formulas import Size
 from halfpixel.sizes.ways import Way, follow
@@ -16,6 +14,7 @@ from halfpixel.sources.branches import MOST_GRAPHS, MOST_WAYS, too_many_ways
 from halfpixel.sources.torch.aligning import Changes, changes_for, with_changes
 from halfpixel.sources.torch.calls import Trace
 from halfpixel.sources.torch.folding import folded
+from halfpixel.sources.torch.parts import Helper, around_helpers, around_modules
 from halfpixel.sources.torch.state import restoring, snapshot
 from halfpixel.sources.torch.tracing import Body, Tracer
 
@@ -35,27 +34,13 @@ class Exploration:
         scripts: A trace for each graph that is needed. Their regions don't overlap.
         failures: The traces that ended in an exception.
         are_alike: Whether each script could run at the others' sizes too, and would give the same shapes.
+        helpers: The functions whose calls the scripts count, beside those of modules.
     """
 
     scripts: Sequence[Trace]
     failures: Sequence[Trace]
     are_alike: bool
-
-
-@contextmanager
-def around_modules(model: Any, call: Callable[[Any, Body, Any], Any]) -> Iterator[None]:
-    """While this is active, `call` is given each module's call: the module, its `forward` to run, and its arguments."""
-
-    def forward(module: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
-        return call(module, partial(original, *args, **kwargs), (args, kwargs))
-
-    with ExitStack() as patches:
-        for module in model.modules():
-            # PyTorch's own layers decide nothing on a size, and some look at whether they were changed.
-            if not type(module).__module__.startswith("torch."):
-                wrapper = update_wrapper(partial(forward, module, module.forward), module.forward)
-                patches.enter_context(patch.dict(vars(module), forward=wrapper))
-        yield
+    helpers: Sequence[Helper]
 
 
 class Explorer:
@@ -84,10 +69,12 @@ class Explorer:
     def explore(self) -> Exploration:
         """Raises `HalfpixelError` if there are too many ways."""
         start = self._tracer.symbols.way.sizes
-        with around_modules(self._model, self._module_call):
+        helpers: list[Helper] = []
+        with around_modules(self._model, self._module_call), ExitStack() as wrapping:
             first = self._with_shadows(Way(self._algebra, True, start))
             if first.way.least_ways() > _FEW_WAYS:
-                self._joins_modules = True
+                self._joins_modules, helpers = True, list(self._tracer.helpers)
+                wrapping.enter_context(around_helpers(self._model, helpers, self._helper_call))
                 first = self._with_shadows(Way(self._algebra, True, start))
             traces = [first]
             for trace in follow(first.way, True, self._with_shadows):
@@ -96,7 +83,7 @@ class Explorer:
                     raise too_many_ways([each.way for each in traces if not each.error] or [first.way])
             scripts = self._joined([trace for trace in traces if not trace.error])
             failures = [trace for trace in traces if trace.error]
-            return Exploration(scripts, failures, self._are_alike(scripts))
+            return Exploration(scripts, failures, self._are_alike(scripts), helpers)
 
     # The whole model
 
@@ -227,6 +214,14 @@ class Explorer:
         if trace.error:
             raise trace.error
         return trace.result
+
+    def _helper_call(self, model: Any, call: Body, arguments: Any) -> Any:
+        """As for a module. A helper that only works out sizes can't be joined, and its caller still can."""
+        unjoined = self._unjoined
+        try:
+            return self._module_call(model, call, arguments)
+        finally:
+            self._unjoined = unjoined
 
     def _joined_in_module(
         self, module: Any, first: Trace, region: Size, run: Callable[..., Trace], is_pure: Callable[[], bool]

@@ -21,6 +21,7 @@ from halfpixel.sources.torch.calling import Caller
 from halfpixel.sources.torch.calls import Arguments, Call, Leaves, Trace, Traced, is_in_place, leaves_of, with_leaves
 from halfpixel.sources.torch.lines import asking_line
 from halfpixel.sources.torch.operators import name_of
+from halfpixel.sources.torch.parts import Helper, helper_in
 from halfpixel.sources.torch.pinned import PinnedTensors
 from halfpixel.sources.torch.shadows import Shadows
 from halfpixel.sources.torch.stand_ins import number_for
@@ -56,6 +57,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         pinned: Real tensors among the inputs. What follows from those alone is really computed.
         assumptions: Takes the guards inside each call, while a program is recorded. Without it, the call is tried on
             the other side of its guards.
+
+    Attributes:
+        helpers: The functions that were running when the model decided on a size.
     """
 
     def __init__(
@@ -64,6 +68,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self.symbols = symbols
         self.shadows = shadows
+        self.helpers: dict[Helper, None] = {}
         self._pinned = PinnedTensors(pinned)
         self._caller = Caller(symbols, assumptions)
         self._runs = [_Run(Trace(symbols.way))]
@@ -141,6 +146,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _notice(self, size: Formula) -> None:
         if not self._caller.is_in_call:
             self.shadows.notice(next(users_frames(), None), asks_value=type_of(size) is not bool)
+            self.helpers |= dict.fromkeys(filter(None, map(helper_in, users_frames())))
 
     def _operands(self, leaves: Leaves) -> Leaves:
         return {path: self._leaf(leaf) for path, leaf in leaves.items()}

@@ -1,0 +1,43 @@
+"""Trace a function down one way through its Python branches on sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.sizes.ways import Way
+from halfpixel.sources.tensorflow import internals
+from halfpixel.sources.tensorflow.lengths import Asking
+from halfpixel.sources.tensorflow.shape_rules import ShapeRules
+from halfpixel.sources.user_code import running
+
+
+def traced(function: Callable[..., Any], way: Way, label: str) -> Any:
+    """The concrete function, for the inputs of the way's declaration.
+
+    Code may count on the None of a varying length. Where a trace fails, the places that decided nothing get it back.
+    """
+    given_none: set[str] = set()
+    region, guards = way.region, way.guards
+    while True:
+        way.region, way.guards = region, list(guards)
+        asking = Asking(way, given_none)
+        try:
+            return _attempt(function, asking, label)
+        except HalfpixelError:
+            undecided = asking.read - asking.compared
+            if not undecided:
+                raise
+            given_none |= undecided & asking.misused or undecided
+
+
+def _attempt(function: Callable[..., Any], asking: Asking, label: str) -> Any:
+    def asked(*tensors: Any) -> Any:
+        asking.rules = ShapeRules(asking.way.algebra, tensors)
+        return function(*tensors)
+
+    specs = asking.way.algebra.declaration.specs.values()
+    signature = [tf.TensorSpec([dim.size for dim in spec.dims], spec.dtype.value) for spec in specs]
+    with running(f"tracing {label}"), tf.device("/cpu:0"), internals.tracing(asking.shape_of):
+        return tf.function(asked).get_concrete_function(*signature)
