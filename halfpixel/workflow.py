@@ -30,8 +30,8 @@ class Job:
         onnx_path: Where to write the ONNX file, if anywhere.
         engine_path: Where to write the engine, if one is built.
         engine: How to build it, or None for no engine.
-        parser: The TensorRT that must take the graph although no engine is built, if there is one.
         check: How to check the result, or None for no check.
+        parser: The TensorRT that must take the graph although no engine is built, if there is one.
     """
 
     source: NamedSource
@@ -39,8 +39,8 @@ class Job:
     onnx_path: Path | None
     engine_path: Path | None
     engine: EngineOptions | None
-    parser: BuildOptions | None
     check: CheckOptions | None
+    parser: BuildOptions | None = None
 
 
 @dataclass(frozen=True)

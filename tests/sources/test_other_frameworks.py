@@ -78,13 +78,17 @@ class TestTensorFlow:
     def test_raw_uint8_image(self, tf, method):
         converted(tf.function(lambda x: tf.image.resize(x, (15, 17), method)), shapes="u8[20..50,20..50,3]", resizes=1)
 
-    def test_crash_in_tensorrts_parser_is_an_error_message(self, tf):
+    @pytest.mark.parametrize(("method", "count"), [("bilinear", 4), ("nearest", None)])
+    def test_tf2onnxs_loop_of_crops_is_repaired(self, tf, method, count):
         import tf2onnx
 
-        crops = tf.function(lambda x, boxes: tf.image.crop_and_resize(x, boxes, [0, 0], (4, 4)))
-        plain, _ = tf2onnx.convert.from_function(crops, [tf.TensorSpec((1, 8, 8, 3)), tf.TensorSpec((2, 4))])
-        with pytest.raises(halfpixel.HalfpixelError, match="can't take this model"):
-            halfpixel.to_tensorrt(plain)
+        crops = tf.function(lambda x, boxes, picks: tf.image.crop_and_resize(x, boxes, picks, (4, 6), method, 2.0))
+        signature = [tf.TensorSpec((2, 9, 11, 3)), tf.TensorSpec((count, 4)), tf.TensorSpec((count,), tf.int32)]
+        theirs, _ = tf2onnx.convert.from_function(crops, signature)
+        shapes = ["f32[2,9,11,3]", f"f32[{count or 'N=1..8'},4] in -0.2..1.2", f"s32[{count or 'N'}] in 0..1"]
+        result = converted(theirs, shapes=shapes, resizes=1)
+        inputs = noise(2, 9, 11, 3), 1.4 * noise(4, 4) - 0.2, np.int32([1, 0, 0, 1])
+        assert_close(run(result, *inputs), crops(*inputs))
 
     def test_branches(self, tf):
         @tf.function

@@ -48,10 +48,8 @@ def test_exporter_that_records_modules_otherwise(monkeypatch):
         halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")
 
 
-def test_symbolic_functions_that_have_moved(monkeypatch):
-    from torch.utils._sympy import functions
-
-    exporting_with(monkeypatch, lambda node: monkeypatch.delattr(functions, "RoundToInt", raising=False))
+def test_reasoning_about_sizes_that_has_moved(monkeypatch):
+    monkeypatch.delattr("torch.fx.experimental.symbolic_shapes.ShapeEnv._maybe_evaluate_static")
     with names_version(torch):
         halfpixel.to_onnx(Rounded(), shapes="f32[1,1,80..100]")
 

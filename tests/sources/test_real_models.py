@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import halfpixel
 from halfpixel.testing import assert_parity
+from tests.sources.support import assert_same
 from tests.support import assert_close, command, noise, run
 
 pytestmark = pytest.mark.slow
@@ -84,6 +85,51 @@ def depth_anything():
     )
 
 
+def rt_detr():
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[1] * 4, out_indices=[2, 3, 4]
+    )
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone,
+        encoder_in_channels=[16] * 3,
+        decoder_in_channels=[16] * 3,
+        **dict.fromkeys(["encoder_hidden_dim", "d_model", "encoder_ffn_dim", "decoder_ffn_dim"], 16),
+        encoder_attention_heads=2,
+        decoder_attention_heads=2,
+        decoder_layers=1,
+        num_queries=5,
+        num_labels=3,
+    )
+    model = transformers.RTDetrForObjectDetection(config)
+    # With its own tiny weights, all scores tie.
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight)
+    return model
+
+
+def swin():
+    return transformers.SwinForImageClassification(
+        transformers.SwinConfig(embed_dim=8, depths=[2, 2], num_heads=[1, 2], window_size=3)
+    )
+
+
+def mask2former():
+    widths = ["feature_size", "mask_feature_size", "hidden_dim", "encoder_feedforward_dim", "dim_feedforward"]
+    backbone = transformers.SwinConfig(
+        embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=3, out_indices=[1, 2, 3, 4]
+    )
+    config = transformers.Mask2FormerConfig(
+        backbone_config=backbone, **dict.fromkeys(widths, 32), encoder_layers=1, decoder_layers=2, num_queries=5
+    )
+    return transformers.Mask2FormerForUniversalSegmentation(config)
+
+
+def same_padded():
+    config = transformers.MobileNetV2Config(depth_multiplier=0.25, output_stride=16, initializer_range=0.2)
+    return transformers.MobileNetV2ForSemanticSegmentation(config)
+
+
 def test_dinov2_from_the_command_line(tmp_path):
     arguments = ["--shape", "f32[1,3,224,308]", "-o", "dinov2.onnx", "--engine", "dinov2.engine"]
     done = command("convert", f"hf:{DINOV2}", *arguments, cwd=tmp_path)
@@ -131,9 +177,20 @@ def test_no_false_alarm_in_fp16():
     assert_parity(model, halfpixel.to_tensorrt(model, shapes="f32[1,3,96,128]", precision="fp16").onnx)
 
 
-def test_depth_anything_is_refused_with_the_line_that_freezes_its_size():
-    with pytest.raises(halfpixel.HalfpixelError, match=r"modeling_depth_anything.py:\d+: .*freezes a size"):
-        halfpixel.to_onnx(depth_anything(), shapes="f32[1,3,14*H=4..12,14*W=4..12]")
+@pytest.mark.parametrize(
+    ("make", "shapes"),
+    [
+        (depth_anything, "f32[1,3,56..72,56..72]"),
+        (rt_detr, "f32[1,3,32*H=2..5,32*W=2..5]"),
+        (swin, "f32[1,3,33..50,33..50]"),
+        (mask2former, "f32[1,3,24..40,24..40]"),
+        (same_padded, "f32[1,3,33..50,33..50]"),
+    ],
+)
+def test_library_code_that_works_out_sizes_matches_at_every_size(make, shapes):
+    torch.manual_seed(0)
+    model = make()
+    assert_same(model, halfpixel.to_tensorrt(model, shapes=shapes).onnx, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", DINOV2])

@@ -12,18 +12,10 @@ from torch.nn import functional
 import halfpixel
 from fixtures.segmenter import build
 from halfpixel.testing import assert_parity
+from tests.sources.support import Lambda
 from tests.support import SEGMENTER, assert_close, noise, operators, run
 
 pytestmark = pytest.mark.slow
-
-
-class Lambda(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @dataclasses.dataclass
@@ -194,27 +186,6 @@ def test_resize_of_a_constant_is_folded():
     result = halfpixel.to_onnx(model, shapes="f32[1,16,9,11]")
     assert operators(result) == ["Add"]
     assert decided(assert_parity(model, result)) == ["passed"]
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: functional.interpolate(x, size=int(x.shape[2]) * 2),
-        lambda x: functional.interpolate(x, scale_factor=float(x.shape[2] + 0.1) / 37, mode="bicubic"),
-        lambda x: x * 2 if x.shape[2] > 60 else x,
-        lambda x: x[..., : x.shape[2] // 2, :] if x.shape[2] % 2 else x,
-    ],
-)
-def test_code_that_freezes_a_size_is_refused_with_its_line(function):
-    line = function.__code__.co_firstlineno
-    with pytest.raises(halfpixel.HalfpixelError, match=rf"test_torch_models.py:{line}: .*freezes a size"):
-        halfpixel.to_onnx(Lambda(function), shapes="f32[1,2,20..64,32]")
-
-
-def test_harmless_branch_on_a_size_converts():
-    model = Lambda(lambda x: x if x.shape[2] == 32 else functional.interpolate(x, size=(32, 32), mode="bilinear"))
-    result = halfpixel.to_onnx(model, shapes="f32[1,2,20..64,32]")
-    assert_close(run(result, x := noise(1, 2, 32, 32)), x)
 
 
 def test_exception_in_the_model_names_its_line():

@@ -141,19 +141,19 @@ class _Shape(tf.TensorShape):  # type: ignore[misc]
 
     def __init__(self, lengths: list[Any]) -> None:
         super().__init__([None if isinstance(n, Length) else n for n in lengths])
-        self._lengths = lengths
+        self.lengths = lengths
 
     def __getitem__(self, key: Any) -> Any:
         if not internals.runs_users_code(sys._getframe(1)):
             return super().__getitem__(key)
-        return _Shape(self._lengths[key]) if isinstance(key, slice) else self._lengths[key]
+        return _Shape(self.lengths[key]) if isinstance(key, slice) else self.lengths[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._lengths if internals.runs_users_code(sys._getframe(1)) else super().as_list())
+        return iter(self.lengths if internals.runs_users_code(sys._getframe(1)) else super().as_list())
 
     @internals.as_written  # type: ignore[untyped-decorator]
     def as_list(self) -> list[Any]:
-        return list(self._lengths if internals.runs_users_code(sys._getframe(1)) else super().as_list())
+        return list(self.lengths if internals.runs_users_code(sys._getframe(1)) else super().as_list())
 
     def __eq__(self, other: object) -> bool:
         return self._equals(other, sys._getframe(1))
@@ -166,4 +166,4 @@ class _Shape(tf.TensorShape):  # type: ignore[misc]
     def _equals(self, other: Any, frame: FrameType) -> bool:
         if not (internals.runs_users_code(frame) and isinstance(other, tf.TensorShape | list | tuple)):
             return bool(super().__eq__(other))
-        return self._lengths == list(other._lengths if isinstance(other, _Shape) else other)
+        return self.lengths == list(other.lengths if isinstance(other, _Shape) else other)

@@ -34,12 +34,6 @@ def compiled_module(model: Any) -> Any | None:
     return model._orig_mod if compiler and isinstance(model, compiler.OptimizedModule) else None
 
 
-@private_api("torch", "how a module keeps its attributes")
-def attributes_of(module: Any) -> list[dict[str, Any]]:
-    """The dicts that an assignment to one of a module's attributes goes into."""
-    return [held for held in (vars(module), module._buffers, module._parameters) if isinstance(held, dict)]
-
-
 @private_api("torch", "how a tensor counts the writes to it")
 def write_count(tensor: Any) -> int:
     """A number that rises whenever the tensor is written to in place."""

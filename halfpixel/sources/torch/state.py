@@ -1,5 +1,6 @@
 """Leave a module as it was found, whatever its code does to it."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 
 from halfpixel.sources.torch import internals
 from halfpixel.sources.torch.calls import leaves_of
+
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, set)
 
 
 @contextmanager
@@ -39,18 +42,23 @@ def restoring(model: Any) -> Iterator[None]:
     """Put back each attribute that a module sets. Swin, for one, remembers the smallest image that it has seen."""
     # A lazy module becomes another in its first run, and must stay that one.
     modules = [module for module in model.modules() if not isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)]
-    saved = [(holder, dict(holder)) for module in modules for holder in internals.attributes_of(module)]
+    saved = [(holder, holder.copy()) for module in modules for holder in _holders(module)]
     try:
         yield
     finally:
         for holder, content in saved:
             holder.clear()
-            holder.update(content)
+            (holder.extend if isinstance(holder, list) else holder.update)(content)
+
+
+def _holders(module: Any) -> list[Any]:
+    """The module's attributes, and each plain container among them: its buffers, its hooks, its own caches."""
+    return [vars(module), *(value for value in vars(module).values() if type(value) in _CONTAINERS)]
 
 
 def snapshot(module: Any, arguments: Any) -> list[Any]:
     """What a module's call could change for later calls to see: its attributes and its arguments, one level in."""
-    own = [holder for each in module.modules() for holder in internals.attributes_of(each)]
+    own = [vars(each) for each in module.modules()]
     leaves = list(leaves_of((own, arguments)).values())
     others = [vars(leaf) for leaf in leaves if hasattr(leaf, "__dict__") and not torch.is_tensor(leaf)]
     shapes = [leaf.ndim for leaf in leaves if torch.is_tensor(leaf)]
