@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from halfpixel.convert import conversion
@@ -11,6 +11,7 @@ from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.size_inputs import unbounded_inputs
+from halfpixel.graph.traversal import all_nodes
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
 from halfpixel.parity.report import Report
@@ -87,8 +88,8 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
     except HalfpixelError as error:
         refusal = error
     parsed = _parsed(onnx, job.parser) if job.parser else None
-    if parsed:
-        refusal = _refusal(onnx, parsed)
+    if job.parser and parsed:
+        refusal = _refusal(onnx, parsed) or _refusal_of_if(onnx, parsed, job.parser)
     warnings = [each for each in parsed.refusals if each.is_rtx_only] if parsed else []
 
     report = None
@@ -122,6 +123,18 @@ def _refusal(onnx: OnnxResult, parsed: builder.Parsed) -> HalfpixelError | None:
         return None
     error = builder.refused(parsed.parser, causes)
     return HalfpixelError(f"{error}\nIf the file is for ONNX Runtime, add --target onnxruntime")
+
+
+def _refusal_of_if(onnx: OnnxResult, parsed: builder.Parsed, options: BuildOptions) -> HalfpixelError | None:
+    """The parser takes any If, and only a build shows whether its branches will do."""
+    has_if = any(node.op_type == "If" for node in all_nodes(onnx.graph))
+    has_bounds = all(variable.high for variable in onnx.declaration.variables.values())
+    if has_if and has_bounds and not parsed.refusals and not unbounded_inputs(onnx.graph, onnx.declaration):
+        try:
+            EngineResult.build(onnx, replace(options, profiles=[onnx.declaration]))
+        except HalfpixelError as error:
+            return error
+    return None
 
 
 def _save(result: OnnxResult | EngineResult | None, path: Path | None, report: Report | None) -> Path | None:

@@ -51,7 +51,9 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision]:
     """What `convert` would make of each resize. No node is written."""
     export = source.export_resizes(options.opset)
     model = run_passes(export.model, _marking(source, export, options.target, Log()))
-    context = Context(options.target, model.opset_imports[""], folds_constants=export.origin is Origin.EXPORTER)
+    context = Context(
+        options.target, model.graph, model.opset_imports[""], folds_constants=export.origin is Origin.EXPORTER
+    )
     listed = {node: operator for node, operator in markers.marked(model).items() if operator.is_listed}
     return [lowering_of(operator, node, context).decision() for node, operator in listed.items()]
 

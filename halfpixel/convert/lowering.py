@@ -37,6 +37,7 @@ class Context:
     """What a form depends on besides its operator. A repair folds nothing, so that the file's weights stay."""
 
     target: Target
+    graph: ir.Graph
     opset: int
     folds_constants: bool
 
@@ -99,7 +100,7 @@ def lowering_of(operator: MarkedOperator, node: ir.Node, context: Context) -> Lo
 @lowering_of.register
 def _of_resize(operator: MarkedResize, node: ir.Node, context: Context) -> Lowering:
     with located(str(operator.location) or operator.call):
-        chosen = plan(operator.resize, context.target, context.opset)
+        chosen = plan(operator.resize, context.target, context.opset, is_in_branch=node.graph is not context.graph)
     if context.folds_constants and _may_fold(operator) and (constant := constant_of(node.inputs[0])) is not None:
         return _Folded(operator, node, constant)
     return _Planned(operator, node, chosen, operator.fault or chosen.reason)

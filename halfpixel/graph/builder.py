@@ -63,13 +63,17 @@ class NodeBuilder:
         prefix: What each node's name starts with.
         opset: The opset to write for.
         has_float64: Whether the target computes in float64. If not, float32 stands in for it.
+        has_if: Whether an If may stand where the nodes go. If not, both of its branches are computed.
         taken: Names to avoid. New names are added to it, so that several builders can share one graph.
     """
 
-    def __init__(self, prefix: str, opset: int, *, has_float64: bool = False, taken: set[str] | None = None) -> None:
+    def __init__(
+        self, prefix: str, opset: int, *, has_float64: bool = False, has_if: bool = True, taken: set[str] | None = None
+    ) -> None:
         self.prefix = prefix
         self.opset = opset
         self.has_float64 = has_float64
+        self.has_if = has_if
         self.nodes: list[ir.Node] = []
         self._taken = taken if taken is not None else set()
         self._numbers: Iterator[int] = count()
@@ -126,6 +130,9 @@ class NodeBuilder:
 
     def choose(self, condition: Tensor, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
         """An If node. Each function writes one branch."""
+        if not self.has_if:
+            chosen = then()
+            return self.op("Where", condition, chosen, otherwise(), dtype=chosen.dtype)
         branches = {}
         for name, write in (("then_branch", then), ("else_branch", otherwise)):
             # A branch may read the outer graph's values, and the outer graph none of the branch's.

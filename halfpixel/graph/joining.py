@@ -6,14 +6,21 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from halfpixel.graph import markers
+from halfpixel.graph.choices import Choice, Shapes
 from halfpixel.graph.size_nodes import SizeWriter
 from halfpixel.graph.traversal import bodies_of
+from halfpixel.graph.values import unshaped
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Size
 
 
-def joined(models: Sequence[ir.Model], regions: Sequence[Size], algebra: Algebra) -> ir.Model:
-    """The first model, changed to compute what each does in its region. What they all compute stays outside the If."""
+def joined(
+    models: Sequence[ir.Model], regions: Sequence[Size], algebra: Algebra, shapes: Sequence[Shapes] | None
+) -> ir.Model:
+    """The first model, changed to compute what each does in its region. What they all compute is computed once.
+
+    `shapes` are those of each model's outputs, if each can run at every size.
+    """
     model, graph = models[0], models[0].graph
     numbers: dict[Hashable, int] = {}
     identities = [_identities(each.graph, numbers) for each in models]
@@ -30,19 +37,9 @@ def joined(models: Sequence[ir.Model], regions: Sequence[Size], algebra: Algebra
         model.opset_imports.update(each.opset_imports)
         model.functions.update(each.functions)
 
-    sizes = SizeWriter(graph, algebra)
-    last = branches[-1]
-    for number in reversed(range(len(branches) - 1)):
-        outputs = [_like(value, f"choice{number}/{name}") for value, name in zip(last.outputs, names, strict=True)]
-        bodies = {"then_branch": branches[number], "else_branch": last}
-        choice = ir.node("If", [sizes.value_of(regions[number])], bodies, outputs=outputs, name=f"choice{number}")
-        if number:
-            last = ir.Graph([], outputs, nodes=[choice], name=f"others{number}")
-    graph.append(choice)
-    for value, name in zip(choice.outputs, names, strict=True):
+    Choice(graph, SizeWriter(graph, algebra), branches, regions).write(shapes)
+    for value, name in zip(graph.outputs, names, strict=True):
         value.name = name
-    graph.outputs.extend(choice.outputs)
-    sizes.finish()
     return model
 
 
@@ -80,7 +77,7 @@ def _branch(
     name: str,
 ) -> ir.Graph:
     """Take a graph's own nodes out as a branch. It reads all else from the `main` graph, which has the `firsts`."""
-    results = [ir.node("Identity", [y], outputs=[_like(y, f"{y.name}/result")]) for y in own.outputs]
+    results = [ir.node("Identity", [y], outputs=[unshaped(y, f"{y.name}/result")]) for y in own.outputs]
     for y in own.outputs:
         y.name = f"{y.name}/inner"
     own.outputs.clear()
@@ -109,11 +106,5 @@ def _branch(
         node.name = f"{name}/{node.name}"
         for value in node.outputs:
             value.name = f"{name}/{value.name}"
-            value.shape = _like(value, "").shape
+            value.shape = unshaped(value, "").shape
     return branch
-
-
-def _like(value: ir.Value, name: str) -> ir.Value:
-    """A new value of the same type and rank."""
-    shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
-    return ir.Value(name=name, type=value.type, shape=shape)

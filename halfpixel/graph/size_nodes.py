@@ -31,7 +31,7 @@ class SizeWriter:
 
     def __init__(self, graph: ir.Graph, algebra: Algebra) -> None:
         self._graph = graph
-        self._algebra = algebra
+        self.algebra = algebra
         self._builder = NodeBuilder("size", graph.opset_imports[""], taken=names_in(graph.all_nodes()))
         self._written: dict[Formula, Array] = {}
 
@@ -76,7 +76,7 @@ class SizeWriter:
 
     def _variable(self, name: str) -> Array:
         """A variable, from the first axis that has it."""
-        for value, spec in zip(self._graph.inputs, self._algebra.declaration.specs.values(), strict=True):
+        for value, spec in zip(self._graph.inputs, self.algebra.declaration.specs.values(), strict=True):
             for axis, dim in enumerate(spec.dims):
                 if dim.variable and dim.variable.name == name:
                     power = quotient(self._builder.length(self._builder.tensor(value), axis), dim.factor)
@@ -118,7 +118,7 @@ class SizeWriter:
 
     def _as_in_float64(self, formula: Formula) -> Array:
         """A rounding or a comparison of floats."""
-        algebra = self._algebra
+        algebra = self.algebra
         estimate = in_fractions(algebra, formula)
         if estimate is not None and algebra.holds(algebra.verbatim(Op.EQUAL, formula, estimate)):
             return self._tensor(estimate)
@@ -132,7 +132,7 @@ class SizeWriter:
 
     def _rounded_once(self, formula: Formula) -> Array:
         """A float whose last bit counts: a quotient of whole numbers if that is the same, and else a stored one."""
-        algebra = self._algebra
+        algebra = self.algebra
         if ratio := as_ratio(algebra, formula.operands[0]):
             rounded = [algebra.verbatim(Op.FLOAT32, part) for part in ratio]
             if algebra.holds(
@@ -145,13 +145,13 @@ class SizeWriter:
 
     def _cells(self, formula: Formula, limit: int) -> tuple[Grid, Array]:
         """Every combination of a formula's variables, and the number of the one that the graph is run at."""
-        ranges = self._algebra.ranges
+        ranges = self.algebra.ranges
         grid = Grid({name: np.arange(ranges.values[name].size) for name in formula.variables})
         if not all(map(ranges.is_complete, formula.variables)) or math.prod(grid.shape) > limit:
             raise self._too_wide(formula)
         cell: Array = 0
         for name, count in zip(formula.variables, grid.shape, strict=True):
-            cell = self._array(self._algebra.variables[name]) - int(ranges.values[name][0]) + cell * count
+            cell = self._array(self.algebra.variables[name]) - int(ranges.values[name][0]) + cell * count
         return grid, cell
 
     def _looked_up(self, table: np.ndarray, cell: Array, formula: Formula) -> Array:
@@ -169,6 +169,6 @@ class SizeWriter:
 
     def _too_wide(self, formula: Formula) -> HalfpixelError:
         return HalfpixelError(
-            f"{self._algebra.describe(formula)} is rounded in float64, so it must be stored for each input size; "
+            f"{self.algebra.describe(formula)} is rounded in float64, so it must be stored for each input size; "
             f"declare {' and '.join(formula.variables)} with a narrower range, or compute the size in integers"
         )

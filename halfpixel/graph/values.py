@@ -36,6 +36,12 @@ def typed_value(name: str, spec: TensorSpec) -> ir.Value:
     return value
 
 
+def unshaped(value: ir.Value, name: str) -> ir.Value:
+    """A new value of the same type and rank, whose lengths are left open."""
+    shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
+    return ir.Value(name=name, type=value.type, shape=shape)
+
+
 def declare(value: ir.Value, spec: TensorSpec) -> None:
     """State a value's type and shape. A varying length is written as its formula, such as `14*H`."""
     value.dtype = ir.DataType.from_numpy(spec.dtype.numpy)

@@ -18,6 +18,7 @@ class ResizeSupport:
     has_antialias: bool
     has_aspect_policies: bool
     takes_computed_scales: bool
+    takes_computed_sizes_in_branches: bool
     # `axes` beside constant `sizes`, on an input whose shape varies.
     takes_axes_on_varying_shapes: bool
     takes_integer_coefficient: bool
@@ -55,8 +56,10 @@ class Target:
     title: str
     has_float64: bool
     has_uint8_between_layers: bool
-    # An If whose branches give different shapes, or one of which can't run at the other's sizes.
+    # An If with a branch that can't run at the other's sizes.
     has_uneven_if: bool
+    # An If around a Resize, inside a branch or a loop.
+    has_nested_if: bool
     # A Loop whose body slices at places that hang on data.
     has_slicing_loops: bool
     # It works out on its own that a computed size is positive.
@@ -79,6 +82,7 @@ ONNXRUNTIME = Target(
     has_float64=True,
     has_uint8_between_layers=True,
     has_uneven_if=True,
+    has_nested_if=True,
     has_slicing_loops=True,
     bounds_sizes=True,
     builds_engines=False,
@@ -88,6 +92,7 @@ ONNXRUNTIME = Target(
         has_antialias=True,
         has_aspect_policies=True,
         takes_computed_scales=True,
+        takes_computed_sizes_in_branches=True,
         takes_axes_on_varying_shapes=True,
         takes_integer_coefficient=True,
         innermost_axes={},
@@ -112,6 +117,7 @@ TENSORRT = Target(
     has_float64=False,
     has_uint8_between_layers=False,
     has_uneven_if=False,
+    has_nested_if=False,
     has_slicing_loops=False,
     bounds_sizes=False,
     builds_engines=True,
@@ -121,6 +127,7 @@ TENSORRT = Target(
         has_antialias=False,
         has_aspect_policies=False,
         takes_computed_scales=False,
+        takes_computed_sizes_in_branches=False,
         takes_axes_on_varying_shapes=False,
         # Its parser reads an integer `cubic_coeff_a` as zero.
         takes_integer_coefficient=False,

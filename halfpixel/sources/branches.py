@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from halfpixel.errors import HalfpixelError, located
+from halfpixel.graph.choices import Shapes
 from halfpixel.graph.joining import joined
 from halfpixel.sizes.narrowing import widest_within
 from halfpixel.sizes.ways import Guard, Way
@@ -43,10 +44,10 @@ def advice(ways: Sequence[Way]) -> str:
     return f"Declare only sizes that take one way, such as {options}"
 
 
-def under_if(exports: Sequence[Export], ways: Sequence[Way], *, are_alike: bool) -> Export:
+def under_if(exports: Sequence[Export], ways: Sequence[Way], shapes: Sequence[Shapes] | None) -> Export:
     """One export that runs, at each size, the one of these whose way it takes.
 
-    `are_alike` says that each could run at every size, and would give the same shapes as the others.
+    `shapes` are those of each one's outputs, if each could run at every size.
     """
     if len(exports) == 1:
         return exports[0]
@@ -55,13 +56,15 @@ def under_if(exports: Sequence[Export], ways: Sequence[Way], *, are_alike: bool)
         raise refusal(ways, "and its outputs differ between the ways in number, type or rank")
     guard, algebra = _parting(ways), ways[0].algebra
     with located(guard.line):
-        model = joined([export.model for export in exports], [way.region for way in ways], algebra)
-    note = f"{guard.line}: the model branches on whether {algebra.describe(guard.condition)}, so the graph has an If"
+        model = joined([export.model for export in exports], [way.region for way in ways], algebra, shapes)
+    note = (
+        f"{guard.line}: the model branches on whether {algebra.describe(guard.condition)}, so the graph has both ways"
+    )
     notes = dict.fromkeys([*(own for export in exports for own in export.notes), note])
-    why = "and TensorRT builds an If only where each way can run at every size and gives the same shapes"
+    why = "and TensorRT builds an If only where each way can run at every size"
     guards = [each for export in exports for each in export.guards]
     return replace(
-        exports[0], model=model, guards=guards, notes=list(notes), uneven_if=None if are_alike else refusal(ways, why)
+        exports[0], model=model, guards=guards, notes=list(notes), uneven_if=None if shapes else refusal(ways, why)
     )
 
 

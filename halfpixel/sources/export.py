@@ -45,7 +45,7 @@ class Export:
         origin: Who wrote it.
         guards: The sizes at which it may be wrong.
         notes: What the user should be told.
-        uneven_if: If it has an If whose branches differ in their shapes, the error for a target that can't take that.
+        uneven_if: If it has an If with a branch that can't run at every size, the error for a target without such.
     """
 
     model: ir.Model

@@ -71,7 +71,7 @@ def test_size_without_a_range_is_told_what_to_use(source, shapes, need):
 
 
 def test_branch_on_an_inputs_value_is_told_to_pin_it():
-    with pytest.raises(halfpixel.HalfpixelError, match="test_size_inputs.py.*--constant ratio="):
+    with pytest.raises(halfpixel.HalfpixelError, match=r"test_size_inputs.py.*--constant ratio="):
         halfpixel.to_onnx(ByRatio(), (torch.tensor(0.5), MASKS))
 
 

@@ -55,6 +55,8 @@ def _emit_switches(plan: Plan, image: Image, lengths: Lengths) -> Tensor:
     applies = resize.switches[0].applies(list(extents.values()))
     switched = plan.switches[0]
     remaining = replace(plan, resize=replace(resize, switches=resize.switches[1:]), switches=plan.switches[1:])
+    if is_known(applies):
+        return branch(switched if applies else remaining)
     return image.tensor.builder.choose(applies, lambda: branch(switched), lambda: branch(remaining))
 
 

@@ -24,14 +24,17 @@ class LowerMarkersPass(Pass):
         self._folds_constants = folds_constants
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        context = Context(self._target, model.opset_imports[""], self._folds_constants)
+        context = Context(self._target, model.graph, model.opset_imports[""], self._folds_constants)
         marked, taken = markers.marked(model), names_in(all_nodes(model))
         for node, operator in marked.items():
             lowering = lowering_of(operator, node, context)
             if operator.is_listed:
                 self._log.decisions.append(lowering.decision())
             prefix = node.name or "resize"
-            builder = NodeBuilder(prefix, context.opset, has_float64=self._target.has_float64, taken=taken)
+            has_if = self._target.has_nested_if or node.graph is model.graph or not operator.resize.input.dtype.is_float
+            builder = NodeBuilder(
+                prefix, context.opset, has_float64=self._target.has_float64, has_if=has_if, taken=taken
+            )
             with located(str(operator.location) or label(node)):
                 lowering.write(builder)
         markers.clear(model)

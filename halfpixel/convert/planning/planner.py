@@ -28,7 +28,7 @@ _CLEAR_SPEEDUP = 2
 
 
 @lru_cache(maxsize=256)
-def plan(resize: Resize, target: Target, opset: int = 18) -> Plan:
+def plan(resize: Resize, target: Target, opset: int = 18, *, is_in_branch: bool = False) -> Plan:
     """Choose the steps that compute the resize exactly on the target, at every size of its input."""
     resize = resize.settled()
     if resize.input.dtype is DType.F64 and not target.has_float64:
@@ -40,8 +40,8 @@ def plan(resize: Resize, target: Target, opset: int = 18) -> Plan:
     # OpenCV's two passes share one rounding, so neither can be left out alone.
     if axes and resize.rounds_once:
         axes = list(resize.axes)
-    steps, reason = _choose_steps(resize, axes, tables, target, opset)
-    switches = tuple(plan(switch.resize, target, opset) for switch in resize.switches)
+    steps, reason = _choose_steps(resize, axes, tables, target, opset, is_in_branch)
+    switches = tuple(plan(switch.resize, target, opset, is_in_branch=is_in_branch) for switch in resize.switches)
     if switches:
         reason += "; the source switches kernels by size, and so does the graph"
     return Plan(resize, steps, reason, switches)
@@ -74,13 +74,16 @@ def _typical_length(dim: Dim, *, unbounded: int) -> int:
 
 
 def _choose_steps(
-    resize: Resize, axes: Sequence[Axis], tables: Mapping[int, Table], target: Target, opset: int
+    resize: Resize, axes: Sequence[Axis], tables: Mapping[int, Table], target: Target, opset: int, is_in_branch: bool
 ) -> tuple[tuple[Step, ...], str]:
     """The fastest exact steps for these axes, and the reason for them. `tables` has the axes of known size."""
     if not axes:
         return (), "it leaves every pixel as it is"
 
-    takes_type = native.takes_type(resize)
+    is_barred = (
+        is_in_branch and any(axis.operands for axis in axes) and not target.resize.takes_computed_sizes_in_branches
+    )
+    takes_type = native.takes_type(resize) and not is_barred
     node = native.find(resize, axes, target, opset) if takes_type else None
     why_native = "a native setting has the same table"
     if len(tables) != len(resize.axes):
@@ -92,6 +95,8 @@ def _choose_steps(
     forms = _other_forms(resize, axes, tables, target, opset, may_mix=takes_type and node is None)
     arranged = [costs.arrange(steps, typical, target, keeps_order=not resize.is_floating) for steps in forms]
     best = min(arranged, key=lambda steps: costs.cost(steps, typical))
+    if is_barred:
+        return best, f"{target} may not build a Resize with computed sizes in a branch"
     if node is None:
         return best, why_not_native(resize, axes, target, opset)
     if _CLEAR_SPEEDUP * costs.cost(best, typical) < costs.cost([node], typical):

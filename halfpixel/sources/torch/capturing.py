@@ -70,8 +70,13 @@ def export(subject: Subject, opset: int) -> Export:
 
     found = _explored(subject, shadows, everywhere)
     notes = [_note_on(subject, failure, found) for failure in found.failures]
-    exports = [_exported(subject, shadows, script.way, script, opset, found.helpers) for script in found.scripts]
-    whole = branches.under_if(exports, [script.way for script in found.scripts], are_alike=found.are_alike)
+    ways = [script.way for script in found.scripts]
+    exports = []
+    for script in found.scripts:
+        # TensorRT works out the shapes of every branch at every size.
+        way = replace(script.way, region=algebra.any(*(way.region for way in ways))) if found.shapes else script.way
+        exports.append(_exported(subject, shadows, way, script, opset, found.helpers))
+    whole = branches.under_if(exports, ways, found.shapes)
     return replace(whole, notes=[*notes[:1], *whole.notes])
 
 
@@ -105,6 +110,11 @@ def _note_on(subject: Subject, failure: Trace, found: Exploration) -> str:
         if subject.must_take_all or not found.scripts:
             raise HalfpixelError(f"{error}{advice}") from error
         return f"the model itself doesn't take every declared size: {error}"
+    if internals.hangs_on_data(failure.error):
+        few = {name: spec for name, spec in subject.declaration.specs.items() if spec.may_be_size}
+        advice += "".join(
+            f". If that follows from input '{name}', pin it with constants= or --constant {name}=VALUE" for name in few
+        )
     with _advising(advice), running(f"exporting {subject.label} on {shapes}"):
         raise failure.error or AssertionError
 

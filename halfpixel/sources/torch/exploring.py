@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from halfpixel.sizes.formulas import Size
+from halfpixel.graph.choices import Shapes
+from halfpixel.sizes.formulas import Formula, Op, Size
 from halfpixel.sizes.ways import Way, follow
 from halfpixel.sources.branches import MOST_GRAPHS, MOST_WAYS, too_many_ways
 from halfpixel.sources.torch.aligning import Changes, changes_for, with_changes
@@ -33,13 +34,13 @@ class Exploration:
     Attributes:
         scripts: A trace for each graph that is needed. Their regions don't overlap.
         failures: The traces that ended in an exception.
-        are_alike: Whether each script could run at the others' sizes too, and would give the same shapes.
+        shapes: Each script's outputs' shapes, if each could run at the others' sizes too.
         helpers: The functions whose calls the scripts count, beside those of modules.
     """
 
     scripts: Sequence[Trace]
     failures: Sequence[Trace]
-    are_alike: bool
+    shapes: Sequence[Shapes] | None
     helpers: Sequence[Helper]
 
 
@@ -83,7 +84,7 @@ class Explorer:
                     raise too_many_ways([each.way for each in traces if not each.error] or [first.way])
             scripts = self._joined([trace for trace in traces if not trace.error])
             failures = [trace for trace in traces if trace.error]
-            return Exploration(scripts, failures, self._are_alike(scripts), helpers)
+            return Exploration(scripts, failures, self._shapes(scripts), helpers)
 
     # The whole model
 
@@ -140,19 +141,21 @@ class Explorer:
                 raise too_many_ways([each.way for each in (*scripts, *rest)])
         return scripts
 
-    def _are_alike(self, scripts: Sequence[Trace]) -> bool:
+    def _shapes(self, scripts: Sequence[Trace]) -> list[Shapes] | None:
         if len(scripts) < 2:
-            return True
+            return None
         region = self._algebra.any(*(script.way.region for script in scripts))
         runs = [self._run(Way(self._algebra, region, script.way.sizes, is_forced=True), script) for script in scripts]
         if any(run.error or run.way.guards for run in runs):
-            return False
-        shapes = [[n for y in run.returned.values() for n in y.shape] for run in runs]
-        pairs = [pair for other in shapes[1:] for pair in zip(shapes[0], other, strict=False)]
-        return all(
-            hasattr(a, "free_symbols") or hasattr(b, "free_symbols") or self._algebra.are_equal(a, b, region)
-            for a, b in pairs
-        )
+            return None
+        shapes: list[Shapes] = []
+        for run in runs:
+            shapes.append(
+                [[n if isinstance(n, Formula | int) else None for n in y.shape] for y in run.returned.values()]
+            )
+        # An output that may be empty has no element to repeat.
+        lengths = [n for own in shapes for shape in own for n in shape if n is not None]
+        return shapes if all(self._algebra.holds(self._algebra.apply(Op.LESS, 0, n), region) for n in lengths) else None
 
     # Joining ways
 

@@ -257,3 +257,9 @@ def module_path_of(node: ir.Node) -> str:
     # The last entry is the node's own name.
     scopes = ast.literal_eval(node.metadata_props.get(_SCOPES_KEY, "[]"))[:-1]
     return str(scopes[-1]) if scopes else ""
+
+
+@private_api("torch", "its error for a decision on data")
+def hangs_on_data(error: BaseException | None) -> bool:
+    """Whether a trace failed since the model's code asked what a tensor holds."""
+    return isinstance(error, torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode)

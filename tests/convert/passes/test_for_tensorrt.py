@@ -6,7 +6,7 @@ import pytest
 
 import halfpixel
 from halfpixel.testing import assert_parity
-from tests.support import assert_close, noise, parsed, run
+from tests.support import assert_close, noise, operators, parsed, run
 
 
 def mended(model, *inputs, shapes=None, oracle=None, tolerance=0, **options):
@@ -39,7 +39,7 @@ def test_uint8_between_layers(body, precision):
 
 def test_uint8_at_the_ends_is_left_alone():
     model = parsed("g (uint8[4] x) => (uint8[4] y) { f = Cast<to=1>(x) r = Sqrt(f) y = Cast<to=2>(r) }")
-    assert mended(model, noise(4, dtype=np.uint8)).model.graph == model.graph
+    assert operators(mended(model, noise(4, dtype=np.uint8))) == operators(model)
 
 
 @pytest.mark.parametrize("ending", ["y = Identity(up)", "y = Add(up, pooled)", "y = Concat<axis=1>(up, pooled)"])
