@@ -37,6 +37,7 @@ class Way:
         sizes: One of those. Each answer is the one that is right there.
         is_forced: Whether the region is made to take this way, so that a decision leaves no guard.
         guards: The decisions that have narrowed the region.
+        home: The sizes that really take it, where it is forced on others only so that it can run there.
         was_asked: Whether any answer could have been another in some other region.
     """
 
@@ -45,11 +46,24 @@ class Way:
     sizes: Values
     is_forced: bool = False
     guards: list[Guard] = field(default_factory=list)
+    home: Size | None = None
     was_asked: bool = False
+
+    def forced_on(self, region: Size) -> "Way":
+        """The same decisions, all over a region that holds this one."""
+        return Way(self.algebra, region, self.sizes, is_forced=True, home=self.region)
 
     def peek(self, size: Size) -> int | float | bool:
         """The value at this way's own sizes. Nothing may depend on it."""
         return self.algebra.ranges.value_at(size, self.sizes)
+
+    def at_home(self, size: Size) -> Size:
+        """The size as a number, if it has only one value where the way is really taken."""
+        only = None if self.home is None else self.algebra.only_value(size, self.home)
+        return size if only is None else only
+
+    def agree_at_home(self, a: Size, b: Size) -> bool:
+        return self.home is not None and self.algebra.are_equal(a, b, self.home)
 
     def known(self, condition: Size) -> bool | None:
         """The truth of a condition, if it is the same all over the region."""

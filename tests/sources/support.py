@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import halfpixel
+from halfpixel.sources.torch.state import restoring
 from tests.support import assert_close, session
 
 
@@ -29,7 +30,8 @@ def assert_same(model, result, sizes=None, tolerance=2e-5):
     loaded = session(result)
     for values in sizes or every_size(result.declaration):
         inputs = result.declaration.seeded_inputs(values, seed=1)
-        with torch.no_grad():
+        # Swin remembers the smallest image that it has seen.
+        with torch.no_grad(), restoring(model):
             outputs = model.eval()(*map(torch.from_numpy, (x.copy() for x in inputs.values())))
         wanted = [y.numpy() for y in torch.utils._pytree.tree_leaves(outputs) if torch.is_tensor(y)]
         for found, y in zip(loaded.run(None, inputs), wanted, strict=True):

@@ -74,7 +74,7 @@ def export(subject: Subject, opset: int) -> Export:
     exports = []
     for script in found.scripts:
         # TensorRT works out the shapes of every branch at every size.
-        way = replace(script.way, region=algebra.any(*(way.region for way in ways))) if found.shapes else script.way
+        way = script.way.forced_on(algebra.any(*(way.region for way in ways))) if found.shapes else script.way
         exports.append(_exported(subject, shadows, way, script, opset, found.helpers))
     whole = branches.under_if(exports, ways, found.shapes)
     return replace(whole, notes=[*notes[:1], *whole.notes])
@@ -131,7 +131,7 @@ def _exported(
     subject: Subject, shadows: Shadows, way: Way, script: Trace | None, opset: int, helpers: Sequence[Helper] = ()
 ) -> Export:
     """Export one way."""
-    forced = Way(way.algebra, way.region, way.sizes, is_forced=True)
+    forced = Way(way.algebra, way.region, way.sizes, is_forced=True, home=way.home)
     symbols, assumptions, lines = Symbols(forced), Assumptions(forced), CallingLines()
     names: list[str] = []
 

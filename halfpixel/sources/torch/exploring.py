@@ -145,7 +145,7 @@ class Explorer:
         if len(scripts) < 2:
             return None
         region = self._algebra.any(*(script.way.region for script in scripts))
-        runs = [self._run(Way(self._algebra, region, script.way.sizes, is_forced=True), script) for script in scripts]
+        runs = [self._run(script.way.forced_on(region), script) for script in scripts]
         if any(run.error or run.way.guards for run in runs):
             return None
         shapes: list[Shapes] = []

@@ -98,6 +98,9 @@ class SizeOracle(Protocol):
     def simplified(self, expression: Any, kind: type) -> tuple[Any, Any] | None:
         """The expression to keep in place of this one, and its value in the trace."""
 
+    def traced(self, expression: Any) -> Any:
+        """The value of an expression at the sizes that are being traced now."""
+
     def decided(self, expression: Any) -> Any:
         """The value of an expression that the code branches on."""
 
@@ -128,6 +131,15 @@ def consulting(oracle: SizeOracle) -> Iterator[None]:
             # The other arguments say things about the form of the old expression.
             make(node, found[0], shape_env, pytype, found[1], named.get("constant", others[0] if others else None))
 
+    def hint(node: Any) -> Any:
+        # A tensor may have been made on another way, and an operator picks its shortcuts by this value.
+        is_ours = node.pytype is int and oracle.owns(node.shape_env)
+        found = oracle.traced(node._expr) if is_ours else None
+        return vars(node)["_hint"] if found is None else found
+
+    def set_hint(node: Any, value: Any) -> None:
+        vars(node)["_hint"] = value
+
     def asking(original: Any, ask: Callable[[Any], Any]) -> Any:
         def method(environment: Any, expression: Any, *others: Any, **named: Any) -> Any:
             answer = ask(expression) if oracle.owns(environment) else None
@@ -139,6 +151,7 @@ def consulting(oracle: SizeOracle) -> Iterator[None]:
     with ExitStack() as patches:
         patches.enter_context(general_ways)
         patches.enter_context(patch.object(SymNode, "__init__", made))
+        patches.enter_context(patch.object(SymNode, "_hint", property(hint, set_hint), create=True))
         for name, ask in asked.items():
             patches.enter_context(patch.object(ShapeEnv, name, asking(originals[name], ask)))
         yield
@@ -171,11 +184,6 @@ def declare_symbol(environment: Any, symbol: Any, value: float, low: float, high
     if symbol.is_integer and math.isfinite(low + high):
         bounds = ValueRanges(int(low), int(high))
     environment.var_to_range[symbol] = bounds
-
-
-@private_api("torch", "its symbolic sizes")
-def set_traced_value(size: Any, value: int) -> None:
-    size.node._hint = value
 
 
 @private_api("torch", "its symbolic sizes")

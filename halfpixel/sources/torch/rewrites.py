@@ -54,7 +54,7 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
         return torch.tensor(args[1], **{"dtype": args[0].dtype, "device": args[0].device, **kwargs})
     elif function is torch.linspace and _is_symbolic([kwargs.get("steps", args[-1] if args else None)]):
         return _linspace(*args, **kwargs)
-    elif name == "view" and _is_symbolic(args[0].stride()):
+    elif name == "view" and _is_symbolic([*args[0].shape, *args[0].stride()]):
         return _view(function, args, kwargs)
     elif name == "interpolate":
         return _interpolate(function, args[0], dict(kwargs), symbols)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from halfpixel.sources.torch.numbers import as_plain_numbers
+from halfpixel.sources.torch.stand_ins import at_home
 from halfpixel.sources.torch.symbols import SYMBOLIC, Symbols
 
 Namespace = dict[str, Any]
@@ -63,7 +64,8 @@ def _extreme(name: str, pick: Callable[[Any, Any], Any], *args: Any, **kwargs: A
     numbers = args[0] if len(args) == 1 else args
     if kwargs or torch.is_tensor(numbers) or not any(isinstance(number, SYMBOLIC) for number in numbers):
         return getattr(builtins, name)(*args, **kwargs)
-    return reduce(pick, numbers)
+    # Swin takes the shorter side for its window on the way on which that is the window's size.
+    return at_home(reduce(pick, numbers))
 
 
 def _lifted(original: Callable[[float], float], name: str, number: Any) -> Any:

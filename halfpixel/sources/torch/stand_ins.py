@@ -55,6 +55,14 @@ def number_for(size: Size) -> Any:
     return SIZE(_CURRENT.get().number_of(size)) if isinstance(size, Formula) else size
 
 
+def at_home(number: Any) -> Any:
+    """A symbolic number as a plain one, if it has only one value where the current way is really taken."""
+    symbols = _CURRENT.get().symbols
+    size = symbols.size_of(number)
+    only = None if size is None else symbols.way.at_home(size)
+    return number if only is None or isinstance(only, Formula) else only
+
+
 def _size(number: int) -> Any:
     current = _CURRENT.get()
     return current.symbols.symbolic(current.formulas[number])

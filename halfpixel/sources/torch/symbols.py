@@ -61,7 +61,6 @@ class Symbols:
             for length, dim in zip(tensor.shape, spec.dims, strict=True):
                 if isinstance(formula := self.algebra.length(dim), Formula):
                     self._declare(internals.expression_of(length), formula)
-                    internals.set_traced_value(length, int(self.way.peek(formula)))
 
     def size_of(self, number: Any) -> Size | None:
         """A plain or a symbolic number as a formula. None if it hangs on data, or is no number."""
@@ -89,6 +88,10 @@ class Symbols:
         size = self._as(kind, size)
         is_open_condition = kind is bool and isinstance(size, Formula)
         return expression if is_open_condition else self._expression_for(size), kind(self.way.peek(size))
+
+    def traced(self, expression: Any) -> Any:
+        formula = self._formulas.get(expression)
+        return None if formula is None else self.way.peek(formula)
 
     def decided(self, expression: Any) -> Any:
         size = self._formula_of(expression)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -117,7 +117,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         """Around a module's call. It decides its branches as it did in the script, if there is one."""
         run, way = self._runs[-1], self.symbols.way
         if run.script is not None and len(run.trace.entries) < len(run.script.entries):
-            way = Way(way.algebra, way.region, run.script.entries[len(run.trace.entries)], is_forced=True)
+            way = replace(way, sizes=run.script.entries[len(run.trace.entries)], is_forced=True, guards=[])
         run.trace.entries.append(way.sizes)
         with self.symbols.answering(way):
             yield
@@ -178,7 +178,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             return given
         own, changed = self._operands(leaves_of(given)), {}
         for path, size in call.operands.items():
-            if path in own and size is not own[path] and Formula in (type(size), type(own[path])):
+            differs = path in own and size is not own[path] and Formula in (type(size), type(own[path]))
+            if differs and not self.symbols.way.agree_at_home(size, own[path]):
                 changed[path] = number_for(size)
         scripted: Arguments = with_leaves(given, changed)
         return scripted
