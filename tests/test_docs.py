@@ -85,7 +85,8 @@ def test_reference_pages_list_what_the_code_takes():
         listed = re.search(rf"^`{name}\((.*)\)`", text_of("docs/api.md"), re.MULTILINE)[1]
         assert re.findall(r"(?:^|, )(\w+)", listed) == list(inspect.signature(getattr(halfpixel, name)).parameters)
     assert all(f"| `{framework}` |" in text_of("docs/descriptors.md") for framework in SCHEMAS)
-    examples = [row.split("|")[2] for row in text_of("docs/shapes.md").splitlines() if row.startswith("| ")]
+    notations = text_of("docs/shapes.md").partition("## Varying sizes")[0]
+    examples = [row.split("|")[2] for row in notations.splitlines() if row.startswith("| ")]
     assert all(parse_shapes(shape) for cell in examples for shape in re.findall("`([^`]{2,})`", cell))
 
 

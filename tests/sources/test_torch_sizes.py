@@ -8,7 +8,14 @@ import shlex
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import adaptive_max_pool2d, avg_pool2d, interpolate, pad, scaled_dot_product_attention
+from torch.nn.functional import (
+    adaptive_max_pool2d,
+    avg_pool2d,
+    interpolate,
+    layer_norm,
+    pad,
+    scaled_dot_product_attention,
+)
 
 import halfpixel
 from halfpixel.testing import assert_parity
@@ -75,6 +82,23 @@ def test_size_that_python_works_out(function):
 
 def test_nearest_by_a_computed_scale_picks_the_same_pixels():
     exact(lambda x: interpolate(x, scale_factor=30 / x.shape[2]), IMAGES)
+
+
+def test_length_that_is_one_where_the_model_is_traced():
+    def function(x):
+        normal = layer_norm(x.flatten(2).mT, [2])
+        return normal.reshape(len(normal), normal.shape[1] * 2).softmax(1)
+
+    exact(function, "f32[1..1..3,2,1..1..4,1..1..4]")
+
+
+def test_reshapes_around_a_resize_that_is_skipped():
+    def shorter_side(x):
+        h, w = x.shape[2:]
+        size = (int(20 * h / w), 20) if w <= h else (20, int(20 * w / h))
+        return x if size == (h, w) else interpolate(x.reshape(-1, 2, h, w), size, mode="bilinear").reshape(1, 2, *size)
+
+    assert "If" not in operators(exact(shorter_side, IMAGES))
 
 
 def test_scale_that_is_recomputed_in_float64():

@@ -152,6 +152,8 @@ def _idle_operands(call: Call, shape: tuple[Any, ...], *, keeps_shape: bool) -> 
     if call.name == "interpolate":
         sizes: Leaves = {(1, "size", axis): length for axis, length in enumerate(shape[2:])}
         return sizes if sizes.keys() <= others.keys() else {(1, "scale_factor", axis): 1.0 for *_, axis in sizes}
+    if call.name in ("view", "reshape") and not keeps_shape and len(others) == len(shape):
+        return dict(zip(others, shape, strict=True))
     return {} if call.name in _KEEP_VALUES and keeps_shape else None
 
 

@@ -33,7 +33,8 @@ class Caller:
     def call(self, function: Any, given: Arguments, way: Way) -> Any:
         """The call's result. The way gets the guards that it holds under."""
         if self._assumptions is not None:
-            with self._symbols.answering(self._assumptions.at(self._symbols.way)):
+            lengths = map(self._symbols.size_of, _sizes_in(given).values())
+            with self._symbols.answering(self._assumptions.at(self._symbols.way, lengths)):
                 return rewrites.perform(function, *given, self._symbols)
 
         may_repeat = not is_in_place(function, given[1])

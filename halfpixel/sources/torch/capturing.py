@@ -166,7 +166,7 @@ def _exported(
             subject.try_sizes(way.sizes)
             raise
         lines.annotate(program)
-        with symbols.answering(assumptions):
+        with symbols.answering(assumptions.for_all_calls()):
             exported = export_program(program, numbering, names, opset)
     return replace(exported, guards=assumptions.broken())
 

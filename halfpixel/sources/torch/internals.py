@@ -157,6 +157,24 @@ def consulting(oracle: SizeOracle) -> Iterator[None]:
         yield
 
 
+def viewing_any_strides() -> AbstractContextManager[object]:
+    """Let any fake tensor be viewed. It may have the strides of one size, which allow no view at another."""
+    with private_api("torch", "its fake tensors"):
+        from torch._subclasses.fake_impls import op_implementations_dict as rules
+
+        own = rules[torch.ops.aten.view.default]
+
+    def view(mode: Any, operator: Any, x: Any, *shape: Any, **options: Any) -> Any:
+        try:
+            return own(mode, operator, x, *shape, **options)
+        except ValueError:
+            with mode:
+                dense = x.new_empty(x.shape)
+            return own(mode, operator, dense, *shape, **options)
+
+    return patch.dict(rules, {torch.ops.aten.view.default: view})
+
+
 @private_api("torch", "its fake tensors")
 def environment_of(fake: Any) -> Any:
     """The `ShapeEnv` of a fake tensor. Its cache is switched off, since a cached result asks no questions."""

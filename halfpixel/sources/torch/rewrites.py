@@ -54,8 +54,6 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
         return torch.tensor(args[1], **{"dtype": args[0].dtype, "device": args[0].device, **kwargs})
     elif function is torch.linspace and _is_symbolic([kwargs.get("steps", args[-1] if args else None)]):
         return _linspace(*args, **kwargs)
-    elif name == "view" and _is_symbolic([*args[0].shape, *args[0].stride()]):
-        return _view(function, args, kwargs)
     elif name == "interpolate":
         return _interpolate(function, args[0], dict(kwargs), symbols)
     elif name in _MAX_POOLS:
@@ -149,14 +147,6 @@ def _step(factor: Any, mode: str, symbols: Symbols) -> Any:
     if scale is None or not mode.startswith("nearest"):
         return 1 / factor
     return number_for(symbols.algebra.apply(Op.FLOAT32, symbols.algebra.apply(Op.DIVIDE, 1.0, scale)))
-
-
-def _view(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A view, or else a copy. A fake tensor may have the strides of one size, which allow no view at another."""
-    try:
-        return function(*args, **kwargs)
-    except (ValueError, RuntimeError):
-        return function(args[0].clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
