@@ -70,9 +70,15 @@ def test_size_without_a_range_is_told_what_to_use(source, shapes, need):
         halfpixel.to_tensorrt(source, shapes=shapes)
 
 
-def test_branch_on_an_inputs_value_is_told_to_pin_it():
+class ByTensor(nn.Module):
+    def forward(self, ratio, masks):
+        return interpolate(masks, scale_factor=float(ratio))
+
+
+@pytest.mark.parametrize("model", [ByRatio(), ByTensor()])
+def test_input_whose_value_python_needs_is_told_to_be_pinned(model):
     with pytest.raises(halfpixel.HalfpixelError, match=r"test_size_inputs.py.*--constant ratio="):
-        halfpixel.to_onnx(ByRatio(), (torch.tensor(0.5), MASKS))
+        halfpixel.to_onnx(model, (torch.tensor(0.5), MASKS))
 
 
 @pytest.mark.parametrize("ratio", [0.375, np.float32([0.375]), torch.tensor(0.375)])

@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -58,6 +59,19 @@ def class_map(x):
     return interpolate(labels * 200 + 100, x.shape[2:])
 
 
+def in_pieces(x):
+    first, rest = x.split([x.shape[3] // 3, x.shape[3] - x.shape[3] // 3], dim=3)
+    return torch.cat([*rest.chunk(3, 2)[::-1]], 2), first
+
+
+def looked_up(x):
+    return x * {20: 2.0, 21: 3.0}.get(x.shape[2], 1.0)
+
+
+def through_numpy(x):
+    return interpolate(x, (int(np.ceil(x.shape[2] / 8) * 8), int(np.round(x.shape[3] * 0.5))), mode="bilinear")
+
+
 def attention_with_a_bias(x):
     tokens = x.flatten(2).transpose(1, 2)[:, None, ::9].expand(-1, 2, -1, -1)
     mixed = scaled_dot_product_attention(tokens, tokens, tokens, tokens @ tokens.mT)
@@ -73,6 +87,9 @@ def attention_with_a_bias(x):
         positions,
         padded_to_a_multiple,
         class_map,
+        in_pieces,
+        through_numpy,
+        looked_up,
         attention_with_a_bias,
     ],
 )

@@ -9,7 +9,7 @@ import torch
 from onnx_ir.passes.common import IdentityEliminationPass
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, located, summary
+from halfpixel.errors import HalfpixelError, failing_as, located, summary
 from halfpixel.graph import markers
 from halfpixel.graph.editing import name_ends
 from halfpixel.graph.metadata import MODULE_KEY
@@ -57,7 +57,8 @@ def export_program(program: Any, numbering: Numbering, outputs: Sequence[str], o
             ledger.enter(node, _ComputedSize(numbering.formulas[original.args[0]], fx.location_of(original)))
         else:
             ledger.enter(node, marking.read_operator(original, symbols))
-    exported.optimize()
+    with failing_as("PyTorch's exporter can't optimise its graph"):
+        exported.optimize()
 
     model = exported.model
     if model.opset_imports[""] != opset:

@@ -11,9 +11,9 @@ import torch
 from halfpixel.sizes.formulas import Op
 from halfpixel.sources.torch.stand_ins import number_for
 from halfpixel.sources.torch.symbols import Symbols
-from halfpixel.sources.user_code import is_users
+from halfpixel.sources.user_code import is_users, looks_up
 
-Method = Callable[[Any, Any], Any]
+Method = Callable[..., Any]
 
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
@@ -24,10 +24,13 @@ def as_plain_numbers(symbols: Symbols) -> Iterator[None]:
     methods = {(torch.SymFloat, "__floordiv__"): _floor_division(symbols, torch.SymFloat.__floordiv__)}
     for kind, plain in ((torch.SymInt, int), (torch.SymFloat, float)):
         methods[kind, "__getattribute__"] = _passing_for(plain)
+        methods[kind, "__hash__"] = _hashing(plain, kind.__hash__)
+        # NumPy rounds an object by this method.
+        methods[kind, "rint"] = lambda size: torch.sym_float(round(size))
         methods |= {(kind, name): _deciding(symbols, getattr(kind, name)) for name in _COMPARISONS}
     with ExitStack() as patches:
         for (kind, name), method in methods.items():
-            patches.enter_context(patch.object(kind, name, method))
+            patches.enter_context(patch.object(kind, name, method, create=True))
         yield
 
 
@@ -43,6 +46,16 @@ def _passing_for(plain: type) -> Method:
         return object.__getattribute__(size, name)
 
     return attribute
+
+
+def _hashing(plain: type, original: Method) -> Method:
+    """A size that is looked up in a set or a dict is needed as a plain number."""
+
+    def hashed(size: Any) -> Any:
+        frame = sys._getframe(1)
+        return hash(plain(size)) if is_users(frame.f_code.co_filename) and looks_up(frame) else original(size)
+
+    return hashed
 
 
 def _deciding(symbols: Symbols, compare: Method) -> Method:

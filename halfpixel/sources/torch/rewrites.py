@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -54,6 +55,8 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
         return torch.tensor(args[1], **{"dtype": args[0].dtype, "device": args[0].device, **kwargs})
     elif function is torch.linspace and _is_symbolic([kwargs.get("steps", args[-1] if args else None)]):
         return _linspace(*args, **kwargs)
+    elif name in ("chunk", "split") and (pieces := _pieces(name, args, kwargs)) is not None:
+        return pieces
     elif name == "interpolate":
         return _interpolate(function, args[0], dict(kwargs), symbols)
     elif name in _MAX_POOLS:
@@ -118,6 +121,23 @@ def _decide_squeeze(x: Any, given: list[Any], symbols: Symbols) -> None:
             bool(x.shape[axis] == 1)
 
 
+def _pieces(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...] | None:
+    """A split of a varying length as slices. The exporter would write a sequence, which TensorRT lacks."""
+    given = dict(zip(("x", "amount", "dim"), args, strict=False))
+    given |= {key if key == "dim" else "amount": value for key, value in kwargs.items()}
+    if "x" not in given or torch.is_tensor(amount := given["amount"]):
+        return None
+    x, axis = given["x"], given.get("dim", 0)
+    n = x.shape[axis]
+    if not _is_symbolic([n, *leaves_of(amount).values()]):
+        return None
+    if not isinstance(amount, Sequence):
+        step = (n + amount - 1) // amount if name == "chunk" else amount
+        whole = int((n + step - 1) // step) - 1
+        amount = [*[step] * whole, n - whole * step]
+    return tuple(x.narrow(axis, start, length) for start, length in zip(accumulate([0, *amount]), amount, strict=False))
+
+
 def _interpolate(function: Any, x: Any, given: dict[str, Any], symbols: Symbols) -> Any:
     if given.get("size"):
         given["size"] = [_length(size) for size in given["size"]]
@@ -128,6 +148,8 @@ def _interpolate(function: Any, x: Any, given: dict[str, Any], symbols: Symbols)
             return RESIZE(x, size, [], mode, False, False)
         return function(x, **given)
 
+    # A scale that hangs on data has no formula, and asking for its value says so.
+    factors = [float(factor) if symbols.size_of(factor) is None else factor for factor in factors]
     sizes = [math.floor(length * factor) for length, factor in zip(x.shape[2:], factors, strict=True)]
     steps = [torch.scalar_tensor(_step(factor, mode, symbols), dtype=torch.float32) for factor in factors]
     return RESIZE(x, sizes, steps, mode, bool(given.get("align_corners")), bool(given.get("antialias")))
