@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The oracle of the tests. It is pinned so that a run means the same everywhere.
 TORCH := torch==2.13.0
 
-.PHONY: test quick lint demo bench docs
+.PHONY: test quick lint demo bench gpu docs
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -22,6 +22,10 @@ demo: .venv/demo
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
+
+# It runs in your own environment, since that is what it reports on.
+gpu:
+	$(PYTHON) -m benchmarks.gpu gpu-report.txt
 
 docs: .venv/dev
 	$(BIN)/python docs/generate.py

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from benchmarks import cases
 from benchmarks.measuring import Row, fastest, table
 from halfpixel.convert.results import EngineResult
 from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.tensorrt.device import cuda_runtime
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 
 _LAUNCHES = 100
@@ -18,30 +21,13 @@ _LAUNCHES = 100
 
 def launches(built: EngineResult, shape: tuple[int, ...]) -> Any:
     engine = EngineRunner(built.path, built.options.product)
-    from polygraphy import cuda
-
-    context, stream = engine.cuda_engine.create_execution_context(), cuda.Stream()
-    context.set_input_shape(engine.inputs[0], shape)
-    buffers = {
-        name: cuda.DeviceArray(tuple(context.get_tensor_shape(name)), np.float32)
-        for name in engine.inputs + engine.outputs
-    }
-    buffers[engine.inputs[0]].copy_from(np.random.default_rng(0).random(shape, np.float32))
-
-    def run(keep_alive: object = engine) -> None:
-        for name, buffer in buffers.items():
-            context.set_tensor_address(name, buffer.ptr)
-        for _ in range(_LAUNCHES):
-            context.execute_async_v3(stream.ptr)
-        stream.synchronize()
-
-    return run
+    engine.feed({engine.inputs[0]: np.random.default_rng(0).random(shape, np.float32)})
+    return partial(engine.launch, _LAUNCHES)
 
 
 def copies(elements: int) -> Any:
     """A copy reads and writes each element, so half of all that a resize moves is as much traffic."""
-    from polygraphy import cuda
-
+    cuda = cuda_runtime()
     source, destination, stream = (*(cuda.DeviceArray((elements // 2,), np.float32) for _ in range(2)), cuda.Stream())
 
     def run() -> None:
@@ -91,4 +77,4 @@ def main() -> None:
     if gpu() is None:
         print("\nEngines were not timed: there is no GPU.")
     else:
-        table(f"Engines on {gpu()}", "baseline", [*forms(), *whole_models()])
+        table(f"Engines on {gpu()}", "baseline", chain(forms(), whole_models()))

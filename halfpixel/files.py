@@ -1,6 +1,7 @@
 """Files appear whole or not at all, and a failure leaves an earlier file untouched."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,10 +24,16 @@ def staging(path: Path) -> Iterator[Path]:
         raise HalfpixelError(f"{path} can't be written: {error.strerror or error}; choose another place") from error
 
 
-def publish(staged: Path, path: Path) -> None:
-    """Move a finished file into place, once it is on the disk."""
+def publish(staged: Path, path: Path, like: Path | None = None) -> None:
+    """Move a finished file into place, once it is on the disk. It gets the permissions that `like` or `path` has."""
     with staged.open("r+b") as file:
         os.fsync(file.fileno())
+    with suppress(FileNotFoundError):
+        earlier = (like or path).stat()
+        # Only the owner's own groups can be given, and on Windows none.
+        with suppress(PermissionError, AttributeError):
+            os.chown(staged, -1, earlier.st_gid)
+        staged.chmod(stat.S_IMODE(earlier.st_mode))
     staged.replace(path)
 
 
@@ -40,8 +47,16 @@ def write(path: AnyPath, content: bytes | str) -> None:
 
 def destination(path: AnyPath) -> Path:
     """The file that a write to `path` means: through a link, and never a folder or a device."""
-    resolved = Path(path).expanduser().resolve()
-    if resolved.exists() and not resolved.is_file():
+    try:
+        resolved = Path(path).expanduser().resolve()
+        is_other = not stat.S_ISREG(resolved.stat().st_mode)
+    except FileNotFoundError:
+        is_other = False
+    except (OSError, RuntimeError, ValueError) as error:
+        raise HalfpixelError(
+            f"{path} can't be written: {getattr(error, 'strerror', error)}; choose another name"
+        ) from error
+    if is_other:
         raise HalfpixelError(f"{path} can't be written: it is not a regular file; give a file's name")
     return resolved
 
@@ -64,7 +79,7 @@ def require_distinct(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
 
 def _is_same(a: Path, b: Path) -> bool:
     """Whether two paths name one file, which may not be there yet."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, RuntimeError, ValueError):
         return a.expanduser().resolve() == b.expanduser().resolve() or a.samefile(b)
     return False
 

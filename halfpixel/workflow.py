@@ -1,24 +1,23 @@
 """Convert, build, check and save in one go, so that a wrong result never takes a right one's place."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from halfpixel.convert import conversion
 from halfpixel.convert.options import ConversionOptions, EngineOptions
 from halfpixel.convert.results import EngineResult, OnnxResult
+from halfpixel.convert.trial_build import TrialBuild
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import onnx_files
-from halfpixel.graph.size_inputs import unbounded_inputs
-from halfpixel.graph.traversal import all_nodes
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
 from halfpixel.parity.report import Report
 from halfpixel.parity.report.results import Status
-from halfpixel.parity.session import run_check
+from halfpixel.parity.session import Verdict, verdict_on
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
+from halfpixel.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,20 @@ class Outcome:
         refusal: Why TensorRT doesn't take the graph. The ONNX file is written all the same.
         warnings: What TensorRT-RTX refuses, and TensorRT would take.
         report: The check's report, if there was a check.
+        shortfall: What the check was asked to do, and this machine couldn't.
         onnx_path: Where the ONNX file was written.
         engine_path: Where the engine was written.
+        older_data: The weights that earlier saves have left beside the ONNX file.
     """
 
     engine: EngineResult | None
     refusal: HalfpixelError | None
     warnings: Sequence[builder.Refusal]
     report: Report | None
+    shortfall: UnavailableError | None
     onnx_path: Path | None
     engine_path: Path | None
+    older_data: Sequence[Path]
 
     @property
     def has_failed(self) -> bool:
@@ -87,54 +90,42 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
         engine = EngineResult.build(onnx, build) if build else None
     except HalfpixelError as error:
         refusal = error
-    parsed = _parsed(onnx, job.parser) if job.parser else None
-    if job.parser and parsed:
-        refusal = _refusal(onnx, parsed) or _refusal_of_if(onnx, parsed, job.parser)
-    warnings = [each for each in parsed.refusals if each.is_rtx_only] if parsed else []
+    trial = TrialBuild.of(onnx, job.parser) if job.parser else None
+    if trial:
+        refusal = trial.refusal
 
-    report = None
-    if job.check:
-        named = NamedSource(source, source.request)
-        report = run_check(named, engine or onnx, job.check, float32=float32, needs_engine=False, parsed=parsed)
-        report.artefact = str(job.onnx_path or job.engine_path)
-    onnx_path = _save(onnx, job.onnx_path, report)
-    engine_path = _save(engine, job.engine_path, report)
-    return Outcome(engine, refusal, warnings, report, onnx_path, engine_path)
+    verdict = _checked(job, source, engine or onnx, float32, trial)
+    onnx_path = _save(onnx, job.onnx_path, verdict.report)
+    engine_path = _save(engine, job.engine_path, verdict.report)
+    return Outcome(
+        engine=engine,
+        refusal=refusal,
+        warnings=trial.warnings if trial else [],
+        report=verdict.report,
+        shortfall=verdict.shortfall,
+        onnx_path=onnx_path,
+        engine_path=engine_path,
+        older_data=onnx_files.older_data(onnx_path) if onnx_path else [],
+    )
+
+
+def _checked(job: Job, source: Source, result: object, float32: object, trial: TrialBuild | None) -> Verdict:
+    """The check's verdict. What this machine lacks is a part of it, and no reason to lose the result."""
+    if job.check is None:
+        return Verdict()
+    named = NamedSource(source, source.request)
+    try:
+        verdict = verdict_on(named, result, job.check, float32=float32, needs_engine=False, trial_build=trial)
+    except UnavailableError as error:
+        return Verdict(shortfall=error)
+    if verdict.report is not None:
+        verdict.report.artefact = str(job.onnx_path or job.engine_path)
+    return verdict
 
 
 def failed_name(path: Path) -> Path:
     """`model.failed.onnx` for `model.onnx`."""
     return path.with_name(f"{path.stem}.failed{path.suffix}") if path.name else path
-
-
-def _parsed(onnx: OnnxResult, options: BuildOptions) -> builder.Parsed | None:
-    """What the parser makes of the graph. None if it doesn't start, which a check reports."""
-    with suppress(UnavailableError), onnx_files.on_disk(onnx.graph) as path:
-        return builder.parse(onnx.graph, path, options)
-    return None
-
-
-def _refusal(onnx: OnnxResult, parsed: builder.Parsed) -> HalfpixelError | None:
-    causes: list[object] = [each for each in parsed.refusals if not each.is_rtx_only]
-    # The parser takes a float that decides a size, and no builder does.
-    unbounded = unbounded_inputs(onnx.graph, onnx.declaration)
-    causes += [text for name, text in unbounded.items() if not onnx.declaration.specs[name].dtype.is_index]
-    if not causes:
-        return None
-    error = builder.refused(parsed.parser, causes)
-    return HalfpixelError(f"{error}\nIf the file is for ONNX Runtime, add --target onnxruntime")
-
-
-def _refusal_of_if(onnx: OnnxResult, parsed: builder.Parsed, options: BuildOptions) -> HalfpixelError | None:
-    """The parser takes any If, and only a build shows whether its branches will do."""
-    has_if = any(node.op_type == "If" for node in all_nodes(onnx.graph))
-    has_bounds = all(variable.high for variable in onnx.declaration.variables.values())
-    if has_if and has_bounds and not parsed.refusals and not unbounded_inputs(onnx.graph, onnx.declaration):
-        try:
-            EngineResult.build(onnx, replace(options, profiles=[onnx.declaration]))
-        except HalfpixelError as error:
-            return error
-    return None
 
 
 def _save(result: OnnxResult | EngineResult | None, path: Path | None, report: Report | None) -> Path | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ from halfpixel.cli.options import (
 from halfpixel.errors import HalfpixelError, UnavailableError
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
+    from collections.abc import Iterator
 
     from halfpixel.cli.screen import Screen
 
@@ -39,7 +40,7 @@ def main() -> None:
     SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name, module:name or hf:ID.
 
     Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when TensorRT refuses
-    the graph, and 3 when this machine lacks a package or a GPU.
+    the graph, 3 when this machine lacks a package or a working GPU, and 4 on a fault in halfpixel.
     """
 
 
@@ -80,7 +81,7 @@ def convert(
     verbose: bool,
 ) -> None:
     """Convert SOURCE, or repair an ONNX file, and check the result."""
-    with _session(verbose) as screen:
+    with _session(verbose, source.source) as screen:
         from halfpixel import workflow
         from halfpixel.cli import summaries
         from halfpixel.convert.options import ConversionOptions
@@ -118,6 +119,8 @@ def convert(
             raise outcome.refusal
         if outcome.has_failed:
             raise SystemExit(_PARITY_FAILS)
+        if outcome.shortfall:
+            raise outcome.shortfall
 
 
 @main.command()
@@ -143,7 +146,7 @@ def check(
     verbose: bool,
 ) -> None:
     """Check anybody's .onnx or .engine against SOURCE, or against a recording of it."""
-    with _session(verbose) as screen:
+    with _session(verbose, source.source, converted) as screen:
         from halfpixel.parity.session import run_check
 
         source.require_distinct(reports.paths, also_read=[converted])
@@ -161,7 +164,7 @@ def check(
 @options.verbose
 def explain(*, source: SourceFlags, target: str, as_json: bool, verbose: bool) -> None:
     """Say what each resize of SOURCE becomes, and what to set on an ONNX Resize or an IResizeLayer."""
-    with _session(verbose) as screen:
+    with _session(verbose, source.source) as screen:
         from halfpixel.cli import summaries
         from halfpixel.convert import conversion
         from halfpixel.convert.options import ConversionOptions
@@ -180,7 +183,7 @@ def explain(*, source: SourceFlags, target: str, as_json: bool, verbose: bool) -
 @options.verbose
 def record(*, source: SourceFlags, output: Path, trials: TrialFlags, verbose: bool) -> None:
     """Save SOURCE's side of a check, for a machine that has a GPU and no framework."""
-    with _session(verbose) as screen:
+    with _session(verbose, source.source) as screen:
         from halfpixel.parity.reference.recording import Recording
 
         source.require_distinct([output])
@@ -230,8 +233,13 @@ def doctor(*, selftest: bool, verbose: bool) -> None:
             raise UnavailableError("there is no back end to test; run: pip install 'halfpixel[cpu]'")
 
 
-def _session(verbose: bool) -> AbstractContextManager[Screen]:
-    """The terminal. Like the rest of the package, it is imported only once a command runs."""
+@contextmanager
+def _session(verbose: bool, *read: object) -> Iterator[Screen]:
+    """The terminal, for a command that has `read` these. Like the rest of the package, it is imported only now."""
     from halfpixel.cli.screen import session
 
-    return session(verbose)
+    with session(verbose) as screen:
+        from halfpixel.graph.damage import blaming
+
+        with blaming(*read):
+            yield screen

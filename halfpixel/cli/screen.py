@@ -8,18 +8,19 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TextIO
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, summary
 from halfpixel.progress import LOGGER
 from halfpixel.terminal import printable
 
-_INTERRUPTED = 130
+_OWN_FAULT, _INTERRUPTED = 4, 130
 _STYLES = {
     re.compile(r"^  passed|: passed$|^Parity passed|^  ok "): "green",
     re.compile(r"^  failed|: failed|^Parity failed|^Error:"): "bold red",
@@ -27,12 +28,28 @@ _STYLES = {
 }
 
 
+class _Console(Console):
+    """Goes on where its stream is closed or full, so that no result is lost. Rich would exit with status 1."""
+
+    failure = ""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            if not self.failure:
+                super().print(*objects, **options)
+        except OSError as error:
+            self.failure = error.strerror or str(error)
+
+    def on_broken_pipe(self) -> None:
+        self.failure = "it was closed"
+
+
 class Screen(logging.Handler):
     """Prints results, and shows the package's log as progress: a spinner on a terminal, and else a line a step."""
 
     def __init__(self, out: TextIO, err: TextIO) -> None:
         super().__init__()
-        self._out, self._err = (Console(file=file, soft_wrap=True, highlight=False) for file in (out, err))
+        self._out, self._err = (_Console(file=file, soft_wrap=True, highlight=False) for file in (out, err))
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
         self._progress = Progress(
             *columns, console=self._err, transient=True, redirect_stdout=False, redirect_stderr=False
@@ -47,6 +64,10 @@ class Screen(logging.Handler):
             for pattern, style in _STYLES.items():
                 styled.highlight_regex(pattern, style)
             (self._err if is_error else self._out).print(styled)
+
+    def require_shown(self) -> None:
+        if self._out.failure:
+            raise HalfpixelError(f"standard output can't be written: {self._out.failure}; the files are saved")
 
     def emit(self, record: logging.LogRecord) -> None:
         doing, done = printable(record.getMessage()), getattr(record, "done", None)
@@ -74,9 +95,7 @@ class Screen(logging.Handler):
 def session(verbose: bool) -> Iterator[Screen]:
     """The screen for one command. An error of ours, or an interruption, ends it with its message and exit code."""
     with ExitStack() as restore:
-        streams = [sys.stdout, sys.stderr]
-        if not verbose:
-            streams = [restore.enter_context(_diverted(stream)) for stream in streams]
+        streams = [restore.enter_context(_ours(stream, is_shared=verbose)) for stream in (sys.stdout, sys.stderr)]
         screen = Screen(*streams)
         restore.callback(LOGGER.setLevel, LOGGER.level)
         restore.callback(LOGGER.removeHandler, screen)
@@ -88,6 +107,7 @@ def session(verbose: bool) -> Iterator[Screen]:
         restore.callback(signal.signal, signal.SIGTERM, earlier)
         try:
             yield screen
+            screen.require_shown()
         except HalfpixelError as error:
             if verbose:
                 traceback.print_exc()
@@ -96,23 +116,36 @@ def session(verbose: bool) -> Iterator[Screen]:
         except KeyboardInterrupt:
             screen.show("Interrupted.", is_error=True)
             raise SystemExit(_INTERRUPTED) from None
+        except Exception as error:
+            if verbose:
+                traceback.print_exc()
+            request = "please report it, with the output of the same command and -v"
+            screen.show(f"Error: a fault in halfpixel ({summary(error)}); {request}", is_error=True)
+            raise SystemExit(_OWN_FAULT) from None
 
 
 @contextmanager
-def _diverted(stream: TextIO) -> Iterator[TextIO]:
-    """Keep a stream for ourselves. What the frameworks write to it, from C++ too, goes nowhere."""
-    if stream not in (sys.__stdout__, sys.__stderr__):
+def _ours(stream: TextIO | None, *, is_shared: bool) -> Iterator[TextIO]:
+    """A stream of our own to the same place. Unless it `is_shared`, what the frameworks write there goes nowhere."""
+    if stream is None:
+        # It was closed before Python started, and a file that is open for reading takes no text either.
+        with Path(os.devnull).open() as closed:
+            yield closed
+        return
+    if not any(stream is own for own in (sys.__stdout__, sys.__stderr__)):
         yield stream
         return
     number = stream.fileno()
     stream.flush()
-    with (
-        os.fdopen(os.dup(number), "w", encoding=stream.encoding, errors="backslashreplace") as ours,
-        tempfile.TemporaryFile() as sink,
-    ):
-        os.dup2(sink.fileno(), number)
+    ours = os.fdopen(os.dup(number), "w", encoding=stream.encoding, errors="backslashreplace")
+    with tempfile.TemporaryFile() as sink:
+        if not is_shared:
+            os.dup2(sink.fileno(), number)
         try:
             yield ours
         finally:
-            stream.flush()
+            with suppress(OSError):
+                stream.flush()
             os.dup2(ours.fileno(), number)
+            with suppress(OSError):
+                ours.close()

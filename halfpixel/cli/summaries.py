@@ -37,11 +37,14 @@ def outcome(done: workflow.Outcome, *, verbose: bool) -> Iterator[str]:
         yield done.report.to_text(verbose=verbose)
     if done.onnx_path:
         yield f"Wrote {done.onnx_path}"
+    for older in done.older_data:
+        yield f"Note: {older} is from an earlier save and was left, since a copy of that model may need it"
     if done.engine and done.engine_path:
         yield f"Wrote {done.engine_path} with {done.engine.built_with}, the only version that loads it"
-        if not done.has_failed:
-            command = done.engine.trtexec(done.onnx_path or "model.onnx", done.engine_path)
-            yield f"To build it on another machine: {command}"
+        if not done.onnx_path:
+            yield "To build it on another machine, add -o: trtexec needs the converted ONNX file"
+        elif not done.has_failed:
+            yield f"To build it on another machine: {done.engine.trtexec(done.onnx_path, done.engine_path)}"
 
 
 def explanation(decisions: Sequence[Decision]) -> str:

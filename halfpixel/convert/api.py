@@ -8,6 +8,7 @@ from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions, EngineOp
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.files import AnyPath
+from halfpixel.graph.damage import blaming
 from halfpixel.sources.loading import load
 from halfpixel.sources.request import Request
 
@@ -46,7 +47,8 @@ def to_onnx(
     """
     options = ConversionOptions.parse(target, precision, opset, keep_fp32)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
-    return conversion.convert(load(source, request, preprocess), options)
+    with blaming(source):
+        return conversion.convert(load(source, request, preprocess), options)
 
 
 def to_tensorrt(
@@ -97,10 +99,12 @@ def to_tensorrt(
             )
         return EngineResult.build(source, engine.within(source.declaration))
     options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32)
-    loaded = load(source, Request.parse(example_inputs, shapes, input_names, output_names, constants), preprocess)
-    # A bad profile is refused before the conversion's long work.
-    build = engine.within(loaded.declaration)
-    return EngineResult.build(conversion.convert(loaded, options), build)
+    request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
+    with blaming(source):
+        loaded = load(source, request, preprocess)
+        # A bad profile is refused before the conversion's long work.
+        build = engine.within(loaded.declaration)
+        return EngineResult.build(conversion.convert(loaded, options), build)
 
 
 def explain(
@@ -123,6 +127,6 @@ def explain(
         constants: As for `to_onnx`.
     """
     options = ConversionOptions.parse(target)
-    return conversion.decide(
-        load(source, Request.parse(example_inputs, shapes, constants=constants), preprocess), options
-    )
+    request = Request.parse(example_inputs, shapes, constants=constants)
+    with blaming(source):
+        return conversion.decide(load(source, request, preprocess), options)

@@ -50,9 +50,13 @@ class OnnxResult:
         """The model as onnx-ir has it, with large weights left on disk unless `model` was asked for."""
         return ir.from_proto(self.model) if "model" in vars(self) else self._graph
 
-    def save(self, path: files.AnyPath) -> None:
-        """Write the model to `path`, whole or not at all. Large weights go to a data file beside it."""
+    def save(self, path: files.AnyPath) -> list[Path]:
+        """Write the model to `path`, whole or not at all. Large weights go to a data file beside it.
+
+        Returns the data files of earlier saves to `path`. They are left, since a copy of that model may need them.
+        """
         onnx_files.save(self.graph, path)
+        return onnx_files.older_data(path)
 
 
 @dataclass

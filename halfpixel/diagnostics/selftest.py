@@ -4,6 +4,7 @@ This is the one place where our tables are the oracle: it asks whether the runti
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -59,6 +60,12 @@ FORMS: dict[str, dict[str, Any]] = {
     "OpenCV int32": {"framework": "opencv", "input": "u8[26,31,3]", "dsize": [11, 40]},
     "int64 weights": {"framework": "pillow", "input": "u8[8..40,8..40,3]", "size": [11, 13]},
     "stored weights": {"framework": "pillow", "input": "u8[8..40,8..40,3]", "size": [11, 13], "resample": "LANCZOS"},
+    # The CUDA provider can't filter NHWC, and older releases of it sum integers in float32.
+    "channels last": {"framework": "tensorflow", "input": "f32[1,26,31,3]", "size": [40, 17]},
+    "large int32 sums": {"framework": "pillow", "input": "u8[256,320,3]", "size": [224, 224]},
+    # Its table of output sizes is longer than the 64 elements that TensorRT 10.3 allows a shape tensor.
+    "stored sizes": {"framework": "torch", "input": "f32[1,2,20..200]", "scale_factor": 0.7, "mode": "linear",
+                     "recompute_scale_factor": True},
 }  # fmt: skip
 
 
@@ -113,9 +120,10 @@ def _tensorrt() -> Runtime:
 def _differences(suite: _Suite, runtime: Runtime) -> Iterator[str | None]:
     """For each comparison, what differs, or None. A suite that doesn't load or run is one difference."""
     try:
-        runner = runtime.load(suite.model, suite.declaration)
-        for inputs, wanted in suite.trials:
-            found, spec = runner.run(inputs), TensorSpec.of(inputs["input"])
+        with closing(runtime.load(suite.model, suite.declaration)) as runner:
+            results = [runner.run(inputs) for inputs, _ in suite.trials]
+        for (inputs, wanted), found in zip(suite.trials, results, strict=True):
+            spec = TensorSpec.of(inputs["input"])
             for name, y in wanted.items():
                 error = np.abs(found[name] - y.astype(np.float64)).max() if found[name].shape == y.shape else np.inf
                 yield None if error <= allowances.SELFTEST else f"{name} on {spec}: off by {error:.2g}"
@@ -171,8 +179,8 @@ def _given_scale(runtime: Runtime) -> str:
     image = np.arange(1, 9, dtype=np.float32).reshape(1, 1, 2, 4)
     builder, x = NodeBuilder("probe", _OPSET), typed_value("input", TensorSpec.of(image))
     y = builder.op("Resize", builder.tensor(x), None, np.array([1, 1, 0.6, 0.6], np.float32), mode="linear").value
-    runner = runtime.load(_model(builder, x, [y]), Declaration({"input": TensorSpec.of(image)}))
-    (found,) = runner.run({"input": image}).values()
+    with closing(runtime.load(_model(builder, x, [y]), Declaration({"input": TensorSpec.of(image)}))) as runner:
+        (found,) = runner.run({"input": image}).values()
     if np.allclose(found, [8 / 3, 13 / 3], atol=allowances.SELFTEST):
         return "it follows a given scale"
     if np.allclose(found, [3.5, 5.5], atol=allowances.SELFTEST):

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.arrays import Array, Deferred, is_known
+from halfpixel.resize.arrays import Array, Deferred, is_known, quotient
 
 # The operator that computes each ufunc, and the kinds of type on which the two agree: bool, integer, unsigned, float.
 _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
@@ -54,6 +54,8 @@ _REDUCTIONS: dict[object, str] = {np.sum: "ReduceSum", np.max: "ReduceMax"}
 _AXES_AS_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18}
 RANGE_OPSET = 11
 _INTEGER_MIN_OPSET = 12
+_FLOAT32_BITS = 24
+_LIMB = 1 << 12
 
 
 class NodeBuilder:
@@ -109,6 +111,20 @@ class NodeBuilder:
         if self.opset >= _AXES_AS_INPUT[op_type]:
             return self.op(op_type, x, np.array(axes, np.int64), **attributes)
         return self.op(op_type, x, axes=list(axes), **attributes)
+
+    def integer_sum(self, x: Tensor, axes: Sequence[int], *, keepdims: int) -> Tensor:
+        """A ReduceSum of integers, in parts that are exact on a runtime that takes each in float32.
+
+        That holds for up to 4,096 terms, whose magnitudes add up to no more than their type holds.
+        """
+        high = quotient(x, _LIMB)
+        total = self.along("ReduceSum", x - high * _LIMB, axes, keepdims=keepdims)
+        place = _LIMB
+        while place << _FLOAT32_BITS <= np.iinfo(x.dtype).max:
+            x, high = high, quotient(high, _LIMB)
+            total = total + self.along("ReduceSum", x - high * _LIMB, axes, keepdims=keepdims) * place
+            place *= _LIMB
+        return self.typed(total + self.along("ReduceSum", high, axes, keepdims=keepdims) * place, x.dtype)
 
     def node(self, op_type: str, inputs: Sequence[ir.Value | None], dtype: DTypeLike, **attributes: Any) -> Tensor:
         """A new node, even if an equal one is there."""
@@ -264,6 +280,8 @@ class Tensor(Deferred):
         x, op_type = self._for(function), _REDUCTIONS[function]
         if axis is None:
             return self.builder.op(op_type, x, keepdims=int(keepdims))
+        if function is np.sum and x.dtype.kind == "i":
+            return self.builder.integer_sum(x, [axis], keepdims=int(keepdims))
         return self.builder.along(op_type, x, [axis], keepdims=int(keepdims))
 
     def _for(self, reduction: Any) -> Tensor:

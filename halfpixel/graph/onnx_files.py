@@ -2,16 +2,18 @@
 
 import hashlib
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from halfpixel import files
-from halfpixel.errors import HalfpixelError, summary
+from halfpixel.errors import HalfpixelError, failing_as, summary
+from halfpixel.graph.damage import require_text
 from halfpixel.graph.traversal import all_nodes
 
 # Protobuf ends at 2 GB, and serialising holds two more copies in memory.
@@ -24,7 +26,9 @@ def load(path: Path) -> ir.Model:
     """Read an ONNX file. Its external data is checked to be there, and is not read."""
     files.require_content(path)
     try:
-        model = ir.load(path.absolute(), format="protobuf")
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        require_text(proto)
+        model = ir.from_proto(proto)
     except Exception as error:
         raise HalfpixelError(
             f"{path} is cut short or not an ONNX file ({summary(error)}); copy or export it again"
@@ -35,12 +39,21 @@ def load(path: Path) -> ir.Model:
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = path.absolute().parent
             _require_data(tensor, path)
+    if _is_in_hub_cache(path):
+        _follow_links(model)
     return model
+
+
+def is_self_contained(path: Path) -> bool:
+    """Whether a runtime finds the file's data. They refuse the links that Hugging Face's cache is made of."""
+    return not _is_in_hub_cache(path)
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Take a model that is in memory with all its weights."""
-    model = ir.from_proto(proto)
+    with failing_as("the ONNX model is damaged"):
+        require_text(proto)
+        model = ir.from_proto(proto)
     if has_external_data(model):
         raise HalfpixelError("the ModelProto's external data isn't loaded; give the path of its file instead")
     return model
@@ -57,21 +70,32 @@ def has_external_data(model: ir.Model) -> bool:
 def save(model: ir.Model, path: files.AnyPath) -> None:
     """Write the model to `path`, whole or not at all.
 
-    External data is named after its content, so the earlier model stays whole until the new one replaces it.
+    External data is named after its content, so the earlier model stays whole until the new one replaces it. Its data
+    is never deleted, since a copy of it may need that.
     """
-    path = files.destination(path)
-    with files.staging(path) as folder:
-        staged = _write(model, folder)
-        data, earlier = folder / "data", _data_files(path)
+    target = files.destination(path)
+    with files.staging(target) as folder:
+        staged, data = _write(model, folder), folder / "data"
         if data.exists():
-            name = f"{path.name}.{_digest(data)}.data"
+            name = f"{target.name}.{_digest(data)}.data"
             _point_at(staged, name)
-            files.publish(data, path.with_name(name))
-            earlier.discard(path.with_name(name))
-        files.publish(staged, path)
-        in_use = {Path(tensor.path).resolve() for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)}
-        for stale in earlier - in_use:
-            stale.unlink(missing_ok=True)
+            # A runtime looks for the data beside the path that it is given, even if that is a link.
+            beside_link = Path(path).expanduser().parent.resolve() / name
+            if beside_link.parent != target.parent:
+                with files.staging(beside_link) as other:
+                    files.publish(Path(shutil.copy(data, other)), beside_link, like=target)
+            files.publish(data, target.with_name(name), like=target)
+        files.publish(staged, target)
+
+
+def older_data(path: files.AnyPath) -> list[Path]:
+    """The data files that earlier saves to this path wrote, and that its model no longer names."""
+    target = files.destination(path)
+    ours = re.compile(re.escape(target.name) + r"\.[0-9a-f]{12}\.data")
+    found = sorted(file for file in target.parent.iterdir() if ours.fullmatch(file.name))
+    tensors = _tensors(ir.load(target, format="protobuf")) if found else ()
+    named = {tensor.location for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    return [file for file in found if file.name not in named]
 
 
 @contextmanager
@@ -116,7 +140,10 @@ def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 def _require_data(tensor: ir.ExternalTensor, path: Path) -> None:
     """The tensor's data must be whole and in the model's folder, so that a file can't have us read another."""
     data = path.absolute().parent / tensor.location
-    if not data.resolve().is_relative_to(path.absolute().parent.resolve()):
+    is_inside = data.resolve().is_relative_to(path.absolute().parent.resolve())
+    is_named_inside = not Path(tensor.location).is_absolute() and ".." not in Path(tensor.location).parts
+    is_blob = _is_in_hub_cache(path) and is_named_inside and data.resolve().parent == path.resolve().parent
+    if not (is_inside or is_blob):
         raise HalfpixelError(
             f"{path} points outside its folder, to '{tensor.location}'; copy the data beside the model"
         )
@@ -129,15 +156,37 @@ def _require_data(tensor: ir.ExternalTensor, path: Path) -> None:
         raise HalfpixelError(f"{data} is cut short; copy it again")
 
 
-def _data_files(path: Path) -> set[Path]:
-    """The external data that an earlier save to this path wrote, and that its model still names."""
-    ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{12}\.data")
-    candidates = {file for file in path.parent.iterdir() if ours.fullmatch(file.name)}
-    if candidates:
-        with suppress(HalfpixelError):
-            tensors = _tensors(load(path))
-            return candidates & {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
-    return set()
+def _is_in_hub_cache(path: Path) -> bool:
+    """There, each file of a repository's snapshot is a link into that repository's `blobs`."""
+    blobs = path.resolve().parent
+    return blobs.name == "blobs" and path.absolute().parent.resolve().is_relative_to(blobs.with_name("snapshots"))
+
+
+def _follow_links(model: ir.Model) -> None:
+    """Have each tensor name the file that really holds its data. onnx-ir reads through no link."""
+
+    def direct(old: ir.ExternalTensor) -> ir.ExternalTensor:
+        blob = Path(old.path).resolve()
+        return _moved(old, blob.name, blob.parent)
+
+    _replace_external(model, direct)
+
+
+def _replace_external(model: ir.Model, new: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> None:
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = new(value.const_value)
+    for node in all_nodes(model):
+        for name, attribute in node.attributes.items():
+            if isinstance(attribute.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, new(attribute.value))
+
+
+def _moved(old: ir.ExternalTensor, location: str, folder: Path | str = "") -> ir.ExternalTensor:
+    return ir.ExternalTensor(
+        location, old.offset, old.length, old.dtype, shape=old.shape, name=str(old.name), base_dir=folder
+    )
 
 
 def _digest(path: Path) -> str:
@@ -151,10 +200,5 @@ def _digest(path: Path) -> str:
 def _point_at(path: Path, location: str) -> None:
     """Rewrite the model at `path` so that it names another data file."""
     model = ir.load(path)
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            if isinstance(old := value.const_value, ir.ExternalTensor):
-                value.const_value = ir.ExternalTensor(
-                    location, old.offset, old.length, old.dtype, shape=old.shape, name=str(old.name)
-                )
+    _replace_external(model, lambda old: _moved(old, location))
     ir.save(model, path)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from halfpixel.files import AnyPath
+from halfpixel.graph.damage import blaming
 from halfpixel.parity.compare.rules import Tolerance
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
@@ -70,7 +71,8 @@ def check(
         layers=layers,
     )
     request = Request.parse(example_inputs, shapes, constants=constants)
-    return run_check(NamedSource(source, request, preprocess), converted, options)
+    with blaming(source, converted):
+        return run_check(NamedSource(source, request, preprocess), converted, options)
 
 
 def record(
@@ -95,4 +97,5 @@ def record(
         seed: As for `check`.
     """
     named = NamedSource(source, Request.parse(example_inputs, shapes, constants=constants), preprocess)
-    return Recording.of(named.open({}, only_given=only_given_inputs, seed=seed))
+    with blaming(source):
+        return Recording.of(named.open({}, only_given=only_given_inputs, seed=seed))

@@ -99,7 +99,10 @@ class Artefact:
             )
         path = Path(converted).expanduser()
         if path.suffix.lower() not in ENGINE_SUFFIXES:
-            return cls(str(converted), OnnxFile.open(path))
+            file = OnnxFile.open(path)
+            if not onnx_files.is_self_contained(path):
+                file = OnnxFile.open(cleanup.enter_context(onnx_files.on_disk(file.model)))
+            return cls(str(converted), file)
         files.require_content(path)
         return cls(str(converted), engine=path)
 

@@ -15,6 +15,7 @@ from halfpixel.parity.resizes.cause import explain_difference
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.targets import TENSORRT
 from halfpixel.runtimes.tensorrt import builder
+from halfpixel.runtimes.tensorrt.oldest import too_recent
 from halfpixel.sources.onnx.finding import read_resizes
 
 # A stand-in for a length without a bound.
@@ -30,6 +31,10 @@ def audit(file: OnnxFile, parsed: builder.Parsed, *, is_strict: bool) -> Backend
     ]
     refused = {refusal.node for refusal in parsed.refusals}
     findings += [finding for finding in _faults(file.model, parsed, doubtful) if finding.node not in refused]
+    for node, what in too_recent(file.model):
+        if label(node) not in refused:
+            cause = f"this parser takes {what}, and TensorRT 10.3, as on JetPack 6, doesn't"
+            findings.append(Finding(status=Status.WARNING, node=label(node), cause=cause))
     return Backend(name=f"{parsed.parser} parser", role=Role.AUDIT, findings=findings)
 
 

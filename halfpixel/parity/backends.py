@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import attrgetter
-
-import numpy as np
-import onnx_ir as ir
+from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.artefacts import Artefact, OnnxFile
@@ -17,12 +14,12 @@ from halfpixel.parity.resizes.probing import Function
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.runtimes.onnxruntime import NoKernelError, OnnxRuntimeRunner, Provider
-from halfpixel.runtimes.runner import Runner, Runtime
+from halfpixel.runtimes.runner import Runner
 from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.engines import ENGINE, EngineRunner, TensorRT
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
-from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.shapes.specs import DType
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +29,14 @@ class Loaded:
     Attributes:
         results: What the check finds there. Without a runner, it says why.
         runner: Runs the whole artefact, if that can be done here.
-        isolate: Gives a function that runs one of the graph's resizes alone there, if that is done.
+        isolate: Gives a function that runs one of the graph's resizes alone there, if that is done at once.
+        builder: Builds an engine in which the resizes run alone, once all their sizes are known.
     """
 
     results: Backend
     runner: Runner | None = None
     isolate: Callable[[SubgraphRun], Function] | None = None
+    builder: TensorRT | None = None
 
     @classmethod
     def prevented(cls, name: str, role: Role, reason: HalfpixelError) -> Loaded:
@@ -71,9 +70,11 @@ def on_cuda(file: OnnxFile, declaration: Declaration) -> Loaded:
     return Loaded(Backend(name=runner.title, role=Role.OTHER_RUNTIME), runner)
 
 
-def as_new_engine(file: OnnxFile, declaration: Declaration, options: BuildOptions) -> Loaded:
-    """An engine that is built for the check. Whether a refusal is a fault is for the audit to say."""
+def as_new_engine(file: OnnxFile, declaration: Declaration, options: BuildOptions, built: Path | None) -> Loaded:
+    """An engine that is built for the check, unless it is `built`. The audit says whether a refusal is a fault."""
     try:
+        if built:
+            return _with_engine(EngineRunner(built, options.product, options.plugins), Role.OTHER_RUNTIME, options)
         return _with_engine(TensorRT(options).load(file.model, declaration, file.path), Role.OTHER_RUNTIME, options)
     except HalfpixelError as error:
         return Loaded.prevented(ENGINE, Role.OTHER_RUNTIME, error)
@@ -92,19 +93,4 @@ def as_given_engine(artefact: Artefact, builder: str | None) -> Loaded:
 
 
 def _with_engine(runner: Runner, role: Role, options: BuildOptions) -> Loaded:
-    return Loaded(Backend(name=runner.title, role=role), runner, partial(_alone_on, TensorRT(options)))
-
-
-def _alone_on(runtime: Runtime, run: SubgraphRun) -> Function:
-    """One resize as a model of its own on this runtime."""
-    model = run.model()
-    (entry,), (output,) = model.graph.inputs, model.graph.outputs
-    output.dtype, output.shape = ir.DataType.from_numpy(run.output.dtype), ir.Shape(run.output.shape)
-    assert run.input is not None
-    spec = TensorSpec.of(run.input)
-    runner = runtime.load(model, Declaration({str(entry.name): spec}))
-
-    def function(x: np.ndarray) -> np.ndarray:
-        return runner.run({runner.inputs[0]: x.astype(spec.dtype.numpy)})[runner.outputs[0]]
-
-    return function
+    return Loaded(Backend(name=runner.title, role=role), runner, builder=TensorRT(options))

@@ -57,10 +57,19 @@ class Check:
         for backend in self.running:
             assert backend.runner is not None
             feeds = _feeds(trial.inputs, backend.runner)
-            if not backend.runner.takes(feeds):
+            if backend.results.was_prevented or not backend.runner.takes(feeds):
                 continue
             effects = self._effects.get(shapes_of(trial.inputs), {}).get(backend) or Effects.unseen(trial)
-            results = OutputCheck(trial, feeds, effects, self._inspector, self._options).run(backend.runner)
+            check = OutputCheck(trial, feeds, effects, self._inspector, self._options)
+            try:
+                found = backend.runner.run(feeds)
+            except UnavailableError as error:
+                backend.results.reason = str(error)
+                continue
+            except HalfpixelError as error:
+                results = [check.not_running(backend.runner.outputs[0], error)]
+            else:
+                results = check.run(found)
             backend.results.outputs += results
             is_inspected = self._inspector is not None and backend is self._inspector.cpu
             if is_inspected and any(result.status is Status.FAILED for result in results):

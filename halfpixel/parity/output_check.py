@@ -16,7 +16,6 @@ from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.parity.resize_check import Effects
-from halfpixel.runtimes.runner import Runner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec, is_numeric, narrowest
 
@@ -42,13 +41,13 @@ class OutputCheck:
         self._rules = options.rules
         self._pinned = options.precision
 
-    def run(self, runner: Runner) -> list[OutputResult]:
-        pairs = self._rules.pairs(list(self._trial.outputs), runner.outputs)
-        try:
-            found = runner.run(self._feeds)
-        except HalfpixelError as error:
-            given = ", ".join(f"{name}: {TensorSpec.of(x)}" for name, x in self._feeds.items())
-            return [self._result(runner.outputs[0], Status.FAILED, f"{error} (given {given})")]
+    def not_running(self, name: str, error: HalfpixelError) -> OutputResult:
+        given = ", ".join(f"{name}: {TensorSpec.of(x)}" for name, x in self._feeds.items())
+        return self._result(name, Status.FAILED, f"{error} (given {given})")
+
+    def run(self, found: Tensors) -> list[OutputResult]:
+        """Judge what the back end gave."""
+        pairs = self._rules.pairs(list(self._trial.outputs), list(found))
         results = []
         for names in pairs:
             if names.artefact is None:
@@ -74,6 +73,9 @@ class OutputCheck:
         if not (is_numeric(wanted) and is_numeric(found)):
             return self._result(name, Status.NOT_RUN, "it is not a tensor of numbers")
         path, tolerance = self._path(name, found), self._rules.tolerance(names)
+        # An engine's ends may have been narrowed when it was built.
+        if self._inspector is None and DType.of(found.dtype).is_half and wanted.dtype == np.float32:
+            found = found.astype(np.float32)
         blank = self._result(name, Status.FAILED, precision="" if tolerance else path.precision.value)
 
         if (wanted.shape, wanted.dtype) != (found.shape, found.dtype):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.compare.rules import OutputNames
 from halfpixel.parity.inspector import Inspector
@@ -18,6 +18,7 @@ from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.pairing import Pair, result_for
 from halfpixel.parity.resizes.probing import Function, ProbedCall
 from halfpixel.parity.resizes.suspects import Sides, Sighting, suspects
+from halfpixel.parity.side_by_side import side_by_side
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import run_alone
 from halfpixel.shapes.declaration import Tensors, Values
@@ -65,6 +66,10 @@ class ResizeCheck:
         self._reference = reference
         self._inspector = inspector
         self._backends = [backend for backend in backends if backend.runner and backend.isolate]
+        self._engines = [backend for backend in backends if backend.runner and backend.builder]
+        # The pairs of all trials so far, and the results of the resizes that are in none, for the engines.
+        self._waiting: list[Pair] = []
+        self._settled: list[ResizeResult] = []
         self._precision = inspector.file.precision
         # For each node: its first pair's call and order of axes, and its shapes in each trial.
         self._pairs: dict[str, tuple[ProbedCall, tuple[int, ...]]] = {}
@@ -80,6 +85,9 @@ class ResizeCheck:
             cause = f"the graph can't be looked into on {trial.label}: {error}"
             pairs, settled = [], self._all_open(trial.resizes, cause)
         self._remember(trial, pairs)
+        if any(backend.runner and backend.runner.takes(feeds) for backend in self._engines):
+            self._waiting += pairs
+            self._settled += settled
         positions = {id(call): position for position, call in enumerate(trial.resizes)}
         effects = {backend: Effects() for backend in self._backends}
         for backend, effect in effects.items():
@@ -115,9 +123,11 @@ class ResizeCheck:
         return found[:_SUSPECTS]
 
     def finish(self) -> None:
-        """Report the resizes in branches and loops that no trial could run."""
+        """Decide the resizes on each engine, and report those in branches and loops that no trial could run."""
+        for backend in self._engines:
+            self._decide_on_engine(backend)
         cause = "it is in a branch or a loop that doesn't run on these inputs; give inputs that take it with --inputs"
-        for backend in self._backends:
+        for backend in (*self._backends, *self._engines):
             decided = {result.node for result in backend.results.resizes}
             unseen = [name for name in self._inspector.nested_resizes if name not in decided]
             if backend.results.outputs:
@@ -140,6 +150,26 @@ class ResizeCheck:
             if subgraph and subgraph.entry and (run := run_alone(subgraph, call.input)):
                 result, _ = self._decide(Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim))), cpu)
                 cpu.results.resizes.append(result)
+
+    def _decide_on_engine(self, backend: Loaded) -> None:
+        """A build takes long, so one engine has every resize at every size that was tried."""
+        results, runs = backend.results, [pair.run for pair in self._waiting if pair.run.input is not None]
+        if results.was_prevented or backend.builder is None:
+            return
+        results.resizes += [result.model_copy() for result in self._settled]
+        try:
+            with side_by_side(backend.builder, runs) as functions:
+                remaining = iter(functions)
+                for pair in self._waiting:
+                    function = pair.run.rerun if pair.run.input is None else next(remaining)
+                    results.resizes.append(decide(pair, function, self._precision))
+        except UnavailableError as error:
+            results.reason = f"its resizes were not run alone: {error}"
+        except HalfpixelError as error:
+            cause = f"the resizes don't run alone: {error}"
+            results.resizes += [
+                result_for(pair.source, pair.run, Status.NOT_DECIDED, cause=cause) for pair in self._waiting
+            ]
 
     def _all_open(self, calls: Sequence[ProbedCall], cause: str) -> list[ResizeResult]:
         """A result for each of the source's resizes, or for each of the graph's if the source has none."""

@@ -1,8 +1,9 @@
 """Set a check up: open both sides, load the artefact wherever it runs here, and gather the report."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from halfpixel.convert.trial_build import TrialBuild
 from halfpixel.errors import UnavailableError
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact, OnnxFile
@@ -23,46 +24,72 @@ from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 
+_NO_GPU = "a GPU is required, and the CUDA driver offers none; see: halfpixel doctor"
 
-def run_check(
+
+@dataclass(frozen=True)
+class Verdict:
+    """A check's report, and the error if it had to run on a GPU and didn't."""
+
+    report: Report | None = None
+    shortfall: UnavailableError | None = None
+
+
+def run_check(source: NamedSource, converted: object, options: CheckOptions) -> Report:
+    """Check `converted` against its source."""
+    if options.require_gpu and gpu() is None:
+        raise UnavailableError(_NO_GPU)
+    verdict = verdict_on(source, converted, options)
+    if verdict.shortfall or verdict.report is None:
+        raise verdict.shortfall or AssertionError
+    return verdict.report
+
+
+def verdict_on(
     source: NamedSource,
     converted: object,
     options: CheckOptions,
     *,
     float32: object = None,
     needs_engine: bool = True,
-    parsed: builder.Parsed | None = None,
-) -> Report:
-    """Check `converted` against its source.
+    trial_build: TrialBuild | None = None,
+) -> Verdict:
+    """As `run_check`, for a caller that has a result to save whatever this machine lacks.
 
-    `float32` is the same conversion without half precision, which must pass too. `parsed` is what TensorRT's parser
-    made of the artefact, if it was asked already.
+    `float32` is the same conversion without half precision, which must pass too. `trial_build` is what TensorRT has
+    already made of the artefact.
 
     Without `needs_engine`, an engine that can't run here gets the verdict of the ONNX model that it was built from.
     """
-    if options.require_gpu and gpu() is None:
-        raise UnavailableError("a GPU is required, and the CUDA driver offers none; see: halfpixel doctor")
     with ExitStack() as cleanup:
         artefact = Artefact.open(converted, cleanup)
         artefact = replace(artefact, plugins=[*artefact.plugins, *options.plugins])
         engine = backends.as_given_engine(artefact, options.builder) if artefact.engine else None
+        _close_later(cleanup, engine)
         inputs = artefact.specs
         if engine and artefact.onnx is None:
             if not isinstance(engine.runner, EngineRunner):
                 unrun = engine.results
-                return Report(source=source.label, artefact=artefact.label, backends=[unrun], cause=unrun.reason)
+                report = Report(source=source.label, artefact=artefact.label, backends=[unrun], cause=unrun.reason)
+                return Verdict(report, _shortfall(engine) if options.require_gpu else None)
             inputs = engine.runner.specs()
+            halves = [spec.dtype for spec in inputs.values() if spec.dtype.is_half]
+            options = replace(options, precision=options.precision or next(iter(halves), None))
         reference = source.open(inputs, only_given=options.only_given_inputs, seed=options.seed)
 
         loaded = [engine] if engine else []
         audits: list[Backend] = []
         inspector, deployed = None, engine
         if artefact.onnx:
-            build, audits = _audit(artefact, artefact.onnx, options, parsed)
+            build, audits = _audit(artefact, artefact.onnx, options, trial_build)
             cpu = backends.on_cpu(artefact.onnx, Role.OTHER_RUNTIME if engine else Role.ARTEFACT)
             declaration = _for_artefact(reference.declaration, artefact)
             cuda = backends.on_cuda(artefact.onnx, declaration)
-            built = backends.as_new_engine(artefact.onnx, declaration, build) if build and not engine else None
+            built = None
+            if build and not engine:
+                earlier = trial_build.engine.path if trial_build and trial_build.engine else None
+                built = backends.as_new_engine(artefact.onnx, declaration, build, earlier)
+            _close_later(cleanup, cuda, built)
             loaded += filter(None, [cpu, cuda, built])
             inspector, deployed = Inspector(artefact.onnx, cpu), engine or built or cuda
 
@@ -86,9 +113,14 @@ def run_check(
         if options.layers:
             _add_layers(report, checks[-1])
 
-    if options.require_gpu and report.status is not Status.FAILED and deployed:
-        _require_run(deployed.results)
-    return report
+    is_short = options.require_gpu and report.status is not Status.FAILED
+    return Verdict(report, _shortfall(deployed) if is_short and deployed else None)
+
+
+def _close_later(cleanup: ExitStack, *loaded: Loaded | None) -> None:
+    for backend in loaded:
+        if backend and backend.runner:
+            cleanup.callback(backend.runner.close)
 
 
 def _of_float32(reference: Reference, artefact: Artefact, options: CheckOptions) -> Check:
@@ -106,7 +138,7 @@ def _add_layers(report: Report, check: Check) -> None:
 
 
 def _audit(
-    artefact: Artefact, file: OnnxFile, options: CheckOptions, parsed: builder.Parsed | None
+    artefact: Artefact, file: OnnxFile, options: CheckOptions, tried: TrialBuild | None
 ) -> tuple[BuildOptions | None, list[Backend]]:
     """The parser's findings, and how to build an engine with the same product. Neither if it isn't for TensorRT."""
     if not (options.target or artefact.target or TENSORRT).builds_engines:
@@ -114,7 +146,8 @@ def _audit(
     is_strict = options.target is not None
     try:
         build = BuildOptions(artefact.product or products.choose(options.builder), plugins=artefact.plugins)
-        return build, [audit(file, parsed or builder.parse(file.model, file.path, build), is_strict=is_strict)]
+        parsed = tried.parsed if tried else builder.parse(file.model, file.path, build)
+        return build, [audit(file, parsed, is_strict=is_strict)]
     except UnavailableError as error:
         if options.builder or is_strict:
             raise
@@ -131,9 +164,13 @@ def _for_artefact(declaration: Declaration, artefact: Artefact) -> Declaration:
     return Declaration(dict(zip(artefact.specs, specs.values(), strict=False)))
 
 
-def _require_run(backend: Backend) -> None:
-    if backend.status is Status.NOT_RUN:
-        raise UnavailableError(f"a run on the GPU is required, and {backend.name} was not run: {backend.reason}")
+def _shortfall(deployed: Loaded) -> UnavailableError | None:
+    """The error for a required run on the GPU, if there was none."""
+    backend = deployed.results
+    if backend.status is not Status.NOT_RUN:
+        return None
+    cause = f"a run on the GPU is required, and {backend.name} was not run: {backend.reason}"
+    return UnavailableError(cause if gpu() else _NO_GPU)
 
 
 def _stands_in(cpu: Loaded, engine: Loaded) -> bool:

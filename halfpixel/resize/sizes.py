@@ -117,7 +117,8 @@ class ByScale:
                 "input size; give this axis a range, such as 32..2048"
             )
         table = self._size(np.arange(dim.smallest, dim.largest + 1), factor)
-        return (n - dim.smallest).look_up(table)
+        # TensorRT doesn't look into a table for the bounds of a size.
+        return np.maximum((n - dim.smallest).look_up(table), 1)
 
 
 @dataclass(frozen=True)

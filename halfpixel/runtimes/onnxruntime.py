@@ -1,24 +1,33 @@
 """Run an ONNX model in ONNX Runtime."""
 
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from enum import Enum
+from functools import cache
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, require, summary
+from halfpixel.errors import HalfpixelError, UnavailableError, require, summary
 from halfpixel.graph import onnx_files
 from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes import bfloat16
 from halfpixel.runtimes.gpu import require_gpu
+from halfpixel.runtimes.machine_faults import machine_fault
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType
 
 # What ONNX Runtime says when it lacks an operator or an opset. It raises the same classes for a model that is wrong.
-_LACKS = ("is not a registered function/op", "NOT_IMPLEMENTED", "Unsupported model IR version", "is under development")
+_LACKS = (
+    "is not a registered function/op",
+    "No Op registered",
+    "NOT_IMPLEMENTED",
+    "Unsupported model IR version",
+    "is under development",
+)
 _FATAL_ONLY = 4
 
 
@@ -51,7 +60,16 @@ class Provider(Enum):
             require_gpu()
             if self.value not in onnxruntime().get_available_providers():
                 raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
+            _load_cuda_libraries()
         return OnnxRuntimeRunner(model, path, provider=self)
+
+
+@cache
+def _load_cuda_libraries() -> str:
+    """Load CUDA and cuDNN from NVIDIA's wheels, which are on no search path. Returns what didn't load."""
+    with redirect_stdout(StringIO()) as printed:
+        onnxruntime().preload_dlls()
+    return printed.getvalue()
 
 
 class OnnxRuntimeRunner:
@@ -93,9 +111,17 @@ class OnnxRuntimeRunner:
     def run(self, feeds: Tensors) -> Tensors:
         inputs = {name: feeds[name] for name in self.inputs}
         session = self._session or self._open()
-        with failing_as("ONNX Runtime can't run the model"):
+        try:
             outputs = session.run(self.outputs, self._with_ends_as(np.dtype(np.float32), inputs))
+        except Exception as error:
+            # cuDNN may load as late as the first Conv.
+            raise machine_fault(str(error)) or HalfpixelError(
+                f"ONNX Runtime can't run the model: {summary(error)}"
+            ) from error
         return self._with_ends_as(DType.BF16.numpy, dict(zip(self.outputs, outputs, strict=True)))
+
+    def close(self) -> None:
+        self._session = None
 
     def _with_ends_as(self, dtype: np.dtype[Any], tensors: Tensors) -> Tensors:
         return {name: x.astype(dtype) if name in self._bfloat16_ends else x for name, x in tensors.items()}
@@ -108,13 +134,18 @@ class OnnxRuntimeRunner:
         try:
             session = runtime.InferenceSession(str(self._path), self._options(), providers, enable_fallback=False)
         except Exception as error:
+            if fault := machine_fault(str(error)):
+                raise fault from error
             # Whether the model itself is wrong is for the CPU to say.
             lacks = self._provider is Provider.CUDA or any(sign in str(error) for sign in _LACKS)
             cause = summary(error).split(" failed:", 1)[-1]
             kind = NoKernelError if lacks else HalfpixelError
             raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
         if self._provider.value not in session.get_providers():
-            raise UnavailableError(f"ONNX Runtime's {self._provider.value} didn't load, and it fell back to the CPU")
+            cause = str(machine_fault(_load_cuda_libraries()) or "run with -v for its reason")
+            raise UnavailableError(
+                f"ONNX Runtime's {self._provider.value} didn't load, and it fell back to the CPU: {cause}"
+            )
         return session
 
     def _options(self) -> Any:

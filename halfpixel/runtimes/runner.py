@@ -26,7 +26,10 @@ class Runner(Protocol):
         """Whether it was made for inputs of these shapes."""
 
     def run(self, feeds: Tensors) -> Tensors:
-        """All the outputs, by name."""
+        """All the outputs, by name. Raises `UnavailableError` for a fault of this machine."""
+
+    def close(self) -> None:
+        """Give back all that it holds on the device."""
 
 
 class Runtime(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from halfpixel.errors import HalfpixelError, located, suggest
+from halfpixel.limits import MAX_INPUT, MAX_TRIAL
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.seeded import noise, within
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
@@ -152,8 +154,26 @@ class Declaration:
                 samples.append(values)
         return samples
 
+    def elements(self, values: Values) -> int:
+        """How many elements the inputs have in all."""
+        return sum(math.prod(spec.shape_at(values)) for spec in self.specs.values())
+
+    def runnable(self, values: Values) -> Values:
+        """These sizes, or smaller declared ones if they would take too much memory. The widest range shrinks first."""
+        values, smallest = dict(values), self.smallest()
+        while self.elements(values) > MAX_TRIAL and values != smallest:
+            name = max(values, key=lambda name: values[name] / smallest[name])
+            values[name] = max(smallest[name], values[name] * 3 // 4)
+        self._require_room(values)
+        return values
+
+    def _require_room(self, values: Values) -> None:
+        if self.elements(values) > MAX_INPUT:
+            raise HalfpixelError(f"{self.describe(values)} is too large to run; declare smaller sizes")
+
     def seeded_inputs(self, values: Values, seed: int) -> Tensors:
         """Noise for every input, at the shapes that these values give. The same seed gives the same arrays."""
+        self._require_room(values)
         rng = np.random.default_rng(seed)
         inputs = {}
         for name, spec in self.specs.items():

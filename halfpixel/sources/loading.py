@@ -77,7 +77,7 @@ def _from_folder(path: Path, request: Request) -> Source:
 def _from_file(path: Path, request: Request, label: str) -> Source:
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return OnnxSource(onnx_files.load(path), request, label, path)
+        return OnnxSource(onnx_files.load(path), request, label, path if onnx_files.is_self_contained(path) else None)
     if suffix == ".pt2":
         require("torch", "halfpixel[torch]", purpose="a .pt2 file")
         from halfpixel.sources.torch.program import load_program

@@ -198,15 +198,19 @@ def test_what_needs_a_gpu_exits_3():
     assert "TensorRT engine: not run (no GPU)" in invoke("convert", "case.json", "--engine", "a.engine").stdout
     assert invoke("check", "case.json", "a.engine").exit_code == 3
     assert invoke("convert", "case.json", "-o", "a.onnx", "--require-gpu").exit_code == 3
+    assert onnx.load("a.onnx").graph.node
 
 
 def test_doctor_names_both_runtimes_and_runs_its_selftest(folder):
     (folder / "onnxruntime_gpu-1.0.dist-info").mkdir()
     (folder / "onnxruntime_gpu-1.0.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.0\n")
-    sys.path.append(str(folder))
+    (folder / "jax2onnx-0.1.dist-info").mkdir()
+    (folder / "jax2onnx-0.1.dist-info/METADATA").write_text("Name: jax2onnx\nVersion: 0.1\n")
+    sys.path.insert(0, str(folder))
     done = invoke("doctor", "--selftest")
     assert done.exit_code == 0, done.output
     assert "are both installed" in done.stdout
+    assert "needs jax2onnx 0.20 or later" in done.stdout
     matched, compared = done.stdout.partition("ONNX Runtime CPU: ")[2].split()[:3:2]
     assert matched == compared
     assert int(compared) > 60

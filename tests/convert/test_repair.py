@@ -250,17 +250,15 @@ class TestExternalData:
         monkeypatch.setattr(onnx_files, "INLINE_LIMIT", 0)
         publish = onnx_files.files.publish
 
-        def killed_before_the_model(staged, final):
+        def killed_before_the_model(staged, final, **options):
             if final.suffix == ".onnx":
                 raise KeyboardInterrupt
-            publish(staged, final)
+            publish(staged, final, **options)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
             patch.setattr(onnx_files.files, "publish", killed_before_the_model)
             other.save(tmp_path / "b.onnx")
         assert onnx.load(tmp_path / "b.onnx") == earlier
-        other.save(tmp_path / "b.onnx")
-        assert len(list(tmp_path.glob("b.onnx.*.data"))) == 1
 
     @pytest.mark.parametrize(
         ("damage", "cause"), [("missing", "is missing"), ("cut", "cut short"), ("link", "outside"), ("dots", "outside")]

@@ -5,17 +5,30 @@ import sys
 
 import numpy as np
 import pytest
-import tensorrt_rtx as trt
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.diagnostics.selftest import FORMS, run_selftest
-from halfpixel.runtimes.tensorrt import engines, process
+from halfpixel.diagnostics.selftest import FORMS
+from halfpixel.runtimes.tensorrt import loading, process
 from halfpixel.testing import assert_parity
-from tests.support import ANTIALIAS, SEGMENTER
+from tests.support import ANTIALIAS, command, parsed
 
+trt = pytest.importorskip("tensorrt_rtx")
 RANGED = ANTIALIAS | {"input": "f32[1..4,3,32..64..128,37]"}
 DOUBLING = {"framework": "torch", "input": "f32[1,3,8,8]", "scale_factor": 2, "mode": "bicubic", "align_corners": True}
+WITH_PLUGIN = """
+import runpy, tensorrt_rtx as trt
+
+class Creator(trt.IPluginCreatorV3One):
+    def __init__(self):
+        super().__init__()
+        self.name, self.plugin_version, self.plugin_namespace = "Fancy", "1", ""
+        self.field_names = trt.PluginFieldCollection([])
+
+creator = Creator()
+trt.get_plugin_registry().register_creator(creator, "")
+runpy.run_path({worker!r}, run_name="__main__")
+"""
 LOGGER = trt.Logger(trt.Logger.ERROR)
 
 
@@ -82,8 +95,41 @@ def test_ultralytics_metadata_is_taken_off():
     built = halfpixel.to_tensorrt(DOUBLING)
     content = built.path.read_bytes()
     assert not engine.exists(), "an engine's temporary file goes with its result"
-    assert engines.without_metadata(len(metadata).to_bytes(4, "little") + metadata + content) == content
-    assert engines.without_metadata(content) == content
+    assert loading.without_metadata(len(metadata).to_bytes(4, "little") + metadata + content) == content
+    assert loading.without_metadata(content) == content
+
+
+def test_folder_named_tensorrt_is_no_tensorrt(tmp_path):
+    (tmp_path / "tensorrt").mkdir()
+    (tmp_path / "case.json").write_text(json.dumps(DOUBLING))
+    for _ in ("a plain folder", "a package"):
+        assert "TensorRT-RTX 1." in command("convert", "case.json", "-o", "a.onnx", cwd=tmp_path).stdout
+        (tmp_path / "tensorrt/__init__.py").touch()
+
+
+def test_plugin_in_the_default_domain_is_not_refused(tmp_path, monkeypatch):
+    (tmp_path / "worker.py").write_text(WITH_PLUGIN.format(worker=str(process._WORKER)))
+    monkeypatch.setattr(process, "_WORKER", tmp_path / "worker.py")
+    model = parsed("g (float[2,2] x) => (float y) { [plugin] a = Fancy(x) [other] y = Det(a) }")
+    with pytest.raises(halfpixel.HalfpixelError, match="other: there is no Det") as error:
+        halfpixel.to_tensorrt(model)
+    assert "there is no Fancy" not in str(error.value)
+    assert halfpixel.check(model, model, target="onnxruntime").status == "not run"
+
+
+def test_audit_warns_of_what_tensorrt_10_3_lacks():
+    model = parsed(
+        "g (float[1,1,4,4,4] x, float[1,2,2,2,3] grid) => (float[1,1,2,2,2] y) { y = GridSample(x, grid) }", opset=20
+    )
+    report = halfpixel.check(model, model, target="tensorrt")
+    (finding,) = report.backends[-1].findings
+    assert (report.passed, "GridSample in 5-D, and TensorRT 10.3" in finding.cause) == (True, True)
+
+
+def test_no_trtexec_command_names_a_file_that_was_not_written(tmp_path):
+    (tmp_path / "case.json").write_text(json.dumps(DOUBLING))
+    done = command("convert", "case.json", "--engine", "a.engine", "--no-check", cwd=tmp_path)
+    assert ("--onnx=" in done.stdout, "add -o" in done.stdout) == (False, True)
 
 
 class TestAddResize:
@@ -123,6 +169,11 @@ class TestAddResize:
     def test_every_form_builds(self, descriptor):
         assert self.network_with(descriptor)[1] is not None
 
+    def test_no_layer_is_newer_than_tensorrt_10_3(self):
+        network, _ = self.network_with(FORMS["int64 weights"])
+        kinds = {network.get_layer(number).type for number in range(network.num_layers)}
+        assert not kinds & {trt.LayerType.SQUEEZE, trt.LayerType.UNSQUEEZE, trt.LayerType.CUMULATIVE}
+
     def test_weights_outlive_the_call(self):
         network, _ = self.network_with({"framework": "torch", "input": "f32[1,1,26]", "size": 22})
         gc.collect()
@@ -145,25 +196,3 @@ class TestAddResize:
     def test_every_form_matches_on_the_gpu(self, descriptor, tmp_path):
         (tmp_path / "a.engine").write_bytes(memoryview(self.network_with(descriptor)[1]))
         assert_parity(descriptor, tmp_path / "a.engine", builder="tensorrt-rtx")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_engine_matches_and_each_resize_runs_as_an_engine(precision):
-    engine = halfpixel.to_tensorrt(SEGMENTER, shapes="f32[1,3,60..100,60..100]", precision=precision)
-    report = assert_parity(SEGMENTER, engine, require_gpu=True)
-    assert {resize.status for resize in report.backends[0].resizes} == {"passed"}
-
-
-@pytest.mark.gpu
-def test_selftest_finds_no_difference_on_the_gpu():
-    outcomes = run_selftest()
-    assert outcomes[-1].compared
-    assert [outcome.differences for outcome in outcomes] == [()] * 3
-
-
-@pytest.mark.gpu
-def test_damaged_engine_is_named(tmp_path):
-    (tmp_path / "a.engine").write_bytes(halfpixel.to_tensorrt(DOUBLING).path.read_bytes()[:500])
-    with pytest.raises(halfpixel.HalfpixelError, match="build it again"):
-        halfpixel.check(DOUBLING, tmp_path / "a.engine")

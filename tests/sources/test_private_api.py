@@ -100,3 +100,9 @@ def test_tvm_that_names_its_kernels_otherwise(monkeypatch):
     monkeypatch.setattr("halfpixel.sources.relax.internals._KERNELS", ("interpolate",))
     with names_version(tvm):
         halfpixel.record(builder.get())
+
+
+def test_pytorch_below_the_bound_is_named_before_tracing(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
+    with pytest.raises(halfpixel.UnavailableError, match=r"2\.8\.0.* needs 2\.9 or later"):
+        halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")

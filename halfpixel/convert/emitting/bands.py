@@ -8,6 +8,7 @@ from halfpixel.convert.plan import Band
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.resize.tables import Table
+from halfpixel.runtimes.kernels import SUMS_IN_FLOAT32
 
 # The place value of each byte of a weight, as a column.
 _BYTE_PLACES = np.array([[1], [1 << 8], [1 << 16]], np.int32)
@@ -29,7 +30,7 @@ def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
 def lane_sums(rows: Tensor, table: Table) -> Array:
     """Apply the table as OpenCV's vertical pass on uint8 does, which drops low bits before it adds.
 
-    Nothing here is negative, so a quotient is the same as its shift.
+    Nothing here is negative, so a quotient is the same as its shift. The sums are so small that float32 holds them.
     """
     taps = _gather(quotient(rows, 1 << _BITS_OFF_ROWS), table.indices)
     products = quotient(taps * table.weights[..., None], 1 << _BITS_OFF_PRODUCTS)
@@ -53,7 +54,8 @@ def _bytewise_sums(rows: Tensor, table: Table, chunks: int, o: Array) -> Tensor:
     signs = np.where(weights < 0, np.int32(-1), 1)
     signed_bytes = magnitudes * signs
     sums = _chunked_sums(rows.astype(np.float32), table.indices, cast(signed_bytes, np.float32), chunks, o)
-    return rows.builder.along("ReduceSum", sums.astype(np.int32) * _BYTE_PLACES, [2], keepdims=0)
+    low, middle, high = (rows.builder.op("Gather", sums, np.int64(byte), axis=2).astype(np.int32) for byte in range(3))
+    return rows.builder.typed(low + 256 * (middle + 256 * high), np.int32)
 
 
 def _chunked_sums(rows: Tensor, indices: Array, weights: Array, chunks: int, o: Array) -> Tensor:
@@ -79,6 +81,8 @@ def _sum_taps(weights: Array, taps: Tensor) -> Tensor:
         return builder.op("MatMul", weights, taps)
     # TensorRT has no MatMul on integers.
     columns = weights.swapaxes(1, 2) if is_known(weights) else builder.op("Transpose", weights, perm=[0, 2, 1])
+    if SUMS_IN_FLOAT32:
+        return builder.integer_sum(taps * columns, [2], keepdims=0)
     return builder.along("ReduceSum", taps * columns, [2], keepdims=0)
 
 

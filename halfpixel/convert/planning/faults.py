@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from halfpixel.convert.planning import matching
 from halfpixel.mappings import onnx
+from halfpixel.runtimes.kernels import providers_without
 from halfpixel.runtimes.targets import Target
 from halfpixel.sources.onnx.reading import Reading
 
@@ -22,6 +23,9 @@ def fault_of(reading: Reading, target: Target) -> str | None:
     if not reading.has_runtime_kernel:
         return "ONNX Runtime has no kernel for these axes"
     attributes = reading.attributes
+    is_filtered_image = attributes.input.rank == 4 and attributes.mode != "nearest"
+    if is_filtered_image and (lacking := providers_without({axis.index for axis in reading.resize.axes})):
+        return f"ONNX Runtime's {lacking[0]} provider would filter other axes"
     if attributes.mode in target.resize.slow_modes and not attributes.antialias and attributes.input.dtype.is_float:
         return f"{target}'s {attributes.mode} kernel is slow"
     return None

@@ -113,7 +113,8 @@ class Seeder:
         ]
         if not names or not self._source.checks_indices:
             return {}
-        inputs = self._example or self.tame(self._source.declaration.preferred(), seed=0)
+        declaration = self._source.declaration
+        inputs = self._example or self.tame(declaration.runnable(declaration.preferred()), seed=0)
         return {name: self._range_taken(name, inputs) for name in names}
 
     def _range_taken(self, name: str, inputs: Tensors) -> ValueRange:

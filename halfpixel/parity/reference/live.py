@@ -7,6 +7,7 @@ import numpy as np
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.limits import MAX_TRIAL
 from halfpixel.parity.compare.arrays import widened
 from halfpixel.parity.reference import steps
 from halfpixel.parity.reference.inputs import Seeder
@@ -50,7 +51,7 @@ class LiveReference:
 
     def trials(self) -> Iterator[Trial]:
         # Seeded inputs go first: on a flat example, every resize's input would look alike.
-        for values in [] if self._only_given else self.declaration.samples():
+        for values in [] if self._only_given else self._samples():
             trial = self._seeded_or_none(values) or self._in_steps(values)
             if trial:
                 yield trial
@@ -63,13 +64,25 @@ class LiveReference:
             yield self._trial(inputs, is_given=True)
 
     def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:
-        return filter(None, map(self._seeded_or_none, [] if self._only_given else sizes))
+        fitting = [values for values in sizes if self.declaration.elements(values) <= MAX_TRIAL]
+        return filter(None, map(self._seeded_or_none, [] if self._only_given else fitting))
+
+    def _samples(self) -> list[Values]:
+        """The declaration's samples, as far as they fit in memory."""
+        wanted = self.declaration.samples()
+        samples = list({tuple(values.values()): values for values in map(self.declaration.runnable, wanted)}.values())
+        if samples != wanted:
+            largest = self.declaration.describe(max(samples, key=self.declaration.elements))
+            self.notes.append(f"the largest declared sizes would take too much memory, so none above {largest} was run")
+        return samples
 
     def _at_ends(self) -> Iterator[Trial]:
         """Trials at the ends of the range of each input that is a size."""
         seeded = self._seeder.tame if self._is_tame else self._seeder.wide
         for sizes in self._seeder.ends():
-            inputs = seeded(self.declaration.preferred(), self._seed + len(self._probed)) | sizes
+            inputs = (
+                seeded(self.declaration.runnable(self.declaration.preferred()), self._seed + len(self._probed)) | sizes
+            )
             try:
                 if shapes_of(inputs) not in self._probed:
                     yield self._trial(inputs, is_given=False)

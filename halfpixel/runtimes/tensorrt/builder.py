@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
 from halfpixel import files, progress
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph import onnx_files
 from halfpixel.graph.traversal import all_nodes, is_resize
 from halfpixel.graph.values import label
 from halfpixel.mappings import tensorrt
 from halfpixel.mappings.onnx import Settings
+from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.machine_faults import machine_fault
+from halfpixel.runtimes.tensorrt import turing
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.runtimes.tensorrt.process import Outcome, run_worker
 from halfpixel.runtimes.tensorrt.products import Product
@@ -75,7 +80,11 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
         cache = engine.with_suffix(".timings")
         cache.write_bytes(options.timing_cache.read_bytes() if options.timing_cache.exists() else b"")
 
-    outcome = run_worker(model, path, options, engine, cache)
+    with ExitStack() as cleanup:
+        if options.product is Product.RTX and (device := gpu()) and device.capability == turing.CAPABILITY:
+            model = turing.without_matrix_products(model)
+            path = cleanup.enter_context(onnx_files.on_disk(model))
+        outcome = run_worker(model, path, options, engine, cache)
     built_with = f"{options.product} {outcome.version}"
     if refusals := _refusals(model, outcome, options.product) or _unplanned_layers(model, outcome):
         raise refused(built_with, refusals)
@@ -84,6 +93,8 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
             f"{options.timing_cache} is not a timing cache of {built_with} on this GPU; name another file"
         )
     if not outcome.built or any(_BAD_PROFILE in text for _, text in outcome.logs):
+        if fault := machine_fault("\n".join(text for is_error, text in outcome.logs if is_error)):
+            raise UnavailableError(f"{built_with} can't build on this machine: {fault}")
         causes = (text for is_error, text in outcome.logs if is_error or _BAD_PROFILE in text)
         raise HalfpixelError(f"{built_with} can't build the engine: {next(causes, 'it gave no reason')}")
     if cache and options.timing_cache:
@@ -97,7 +108,8 @@ def refused(parser: str, refusals: Sequence[object]) -> HalfpixelError:
 
 def _refusals(model: ir.Model, outcome: Outcome, product: Product) -> list[Refusal]:
     """Every node whose operator is missing, although the parser stops at the first, and what else it refused."""
-    lacking = [node for node in all_nodes(model) if node.domain == "" and node.op_type in outcome.lacks]
+    lacks = [] if outcome.parsed else outcome.lacks
+    lacking = [node for node in all_nodes(model) if node.domain == "" and node.op_type in lacks]
     causes = {label(node): f"there is no {node.op_type} operator" for node in lacking}
     for name, operator, text in outcome.refusals:
         if operator not in outcome.lacks:

@@ -83,9 +83,14 @@ class Layers:
                 a, b = self._aligned(node.inputs)
                 return network.add_matrix_multiply(a, trt.MatrixOperation.NONE, b, trt.MatrixOperation.NONE)
             case "Unsqueeze":
-                return network.add_unsqueeze(x, self.tensor(node.inputs[1]))
+                added = _known(node.inputs[1]) % (len(x.shape) + _known(node.inputs[1]).size)
+                kept = iter(range(len(x.shape)))
+                return self._with_axes(
+                    x, [None if axis in added else next(kept) for axis in range(len(x.shape) + added.size)]
+                )
             case "Squeeze":
-                return network.add_squeeze(x, self.tensor(node.inputs[1]))
+                dropped = _known(node.inputs[1]) % len(x.shape)
+                return self._with_axes(x, [axis for axis in range(len(x.shape)) if axis not in dropped])
             case "Concat":
                 layer = network.add_concatenation([self.tensor(value) for value in node.inputs])
                 layer.axis = attributes["axis"]
@@ -143,7 +148,25 @@ class Layers:
     def _raised(self, tensor: Any, rank: int) -> Any:
         """The tensor with axes of length one in front, up to this rank."""
         missing = rank - len(tensor.shape)
-        return self.network.add_unsqueeze(tensor, self._constant(range(missing))).get_output(0) if missing else tensor
+        if not missing:
+            return tensor
+        return self._with_axes(tensor, [*[None] * missing, *range(len(tensor.shape))]).get_output(0)
+
+    def _with_axes(self, x: Any, axes: Sequence[int | None]) -> Any:
+        """A layer that gives `x` with these of its axes, and one of length one for each None.
+
+        TensorRT has layers of its own for that only from 10.7.
+        """
+        layer = self.network.add_shuffle(x)
+        layer.zero_is_placeholder = False
+        known = [1 if axis is None else x.shape[axis] for axis in axes]
+        if -1 not in known:
+            layer.reshape_dims = known
+            return layer
+        lengths = self.network.add_concatenation([self.network.add_shape(x).get_output(0), self._constant([1])])
+        picks = self._constant([len(x.shape) if axis is None else axis for axis in axes])
+        layer.set_input(1, self.network.add_gather(lengths.get_output(0), picks, 0).get_output(0))
+        return layer
 
 
 def _known(value: ir.Value | None) -> np.ndarray:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from halfpixel.errors import HalfpixelError
 from halfpixel.files import AnyPath
 from halfpixel.graph.size_inputs import size_inputs, unbounded_inputs
+from halfpixel.graph.values import real_inputs, spec_of
 from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import TensorSpec
@@ -27,7 +28,10 @@ class ShapeRange(NamedTuple):
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """Everything about a build but the model. `workspace` is in bytes, and `size_inputs` decide sizes."""
+    """Everything about a build but the model. `workspace` is in bytes.
+
+    `size_inputs` are the model's inputs that decide sizes, and `varying_inputs` those whose shapes it leaves open.
+    """
 
     product: Product
     profiles: Sequence[Declaration] = ()
@@ -35,22 +39,24 @@ class BuildOptions:
     timing_cache: Path | None = None
     plugins: Sequence[Path] = ()
     size_inputs: Sequence[str] = ()
+    varying_inputs: Sequence[str] = ()
 
     def for_model(self, model: ir.Model) -> "BuildOptions":
-        """The options with the model's size inputs. Raises `HalfpixelError` if a profile can't hold one."""
+        """The options for this model's inputs. Raises `HalfpixelError` if a profile can't hold one."""
         for profile in self.profiles:
             profile.require_bounds("an engine")
             if unbounded := unbounded_inputs(model, profile):
                 raise HalfpixelError("\n".join(unbounded.values()))
-        return replace(self, size_inputs=size_inputs(model))
+        varying = [str(x.name) for x in real_inputs(model.graph) if not spec_of(x).is_fixed]
+        return replace(self, size_inputs=size_inputs(model), varying_inputs=varying)
 
     def shape_ranges(self) -> list[dict[str, ShapeRange]]:
-        """Each profile by input. A lone profile lists only the inputs that vary, and is left out if none does."""
+        """Each profile by input. A lone profile lists only those that vary in the model, and may be left out."""
         is_lone = len(self.profiles) == 1
         found = []
         for profile in self.profiles:
             ends = (profile.smallest(), profile.preferred(), profile.largest())
-            specs = {name: spec for name, spec in profile.specs.items() if not (is_lone and spec.is_fixed)}
+            specs = {name: spec for name, spec in profile.specs.items() if not is_lone or name in self.varying_inputs}
             ranges = {name: ShapeRange(*map(spec.shape_at, ends)) for name, spec in specs.items()}
             ranges |= {name: _values_of(spec) for name, spec in profile.specs.items() if name in self.size_inputs}
             if ranges:

@@ -16,9 +16,10 @@ from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.runtimes.gpu import gpu
+from halfpixel.runtimes.machine_faults import machine_fault
 from halfpixel.runtimes.tensorrt import worker
 from halfpixel.runtimes.tensorrt.options import BuildOptions
-from halfpixel.runtimes.tensorrt.products import Product
+from halfpixel.runtimes.tensorrt.products import Product, search_path
 
 _WORKER = Path(worker.__file__)
 # TensorRT-RTX needs no driver to parse or build, and complains all the same.
@@ -54,7 +55,7 @@ def run_worker(
     """Parse the model's file at `path`. With `engine`, build it there too, reading and updating the timing `cache`."""
     device = gpu()
     job = worker.Job(
-        path=sys.path,
+        path=search_path(),
         module=options.product.module,
         model=str(path),
         engine=str(engine) if engine else None,
@@ -74,7 +75,10 @@ def run_worker(
     if outcome.unavailable is not None:
         needs_gpu = options.product is Product.TENSORRT and not device
         remedy = "; without a GPU, use --builder tensorrt-rtx" if needs_gpu else ""
-        raise UnavailableError(f"{options.product} doesn't start: {outcome.unavailable}{remedy}")
+        # The exception says only that a factory returned null, and the log says why.
+        said = "\n".join([*(text for _, text in outcome.logs), outcome.unavailable])
+        cause = (device and machine_fault(said)) or " ".join(said.split())
+        raise UnavailableError(f"{options.product} doesn't start: {cause}{remedy}")
     if outcome.bad_plugin is not None:
         raise HalfpixelError(f"a plugin doesn't load: {outcome.bad_plugin}")
     if not outcome.finished:

@@ -1,7 +1,9 @@
 """Which TensorRT is installed. Asking doesn't load it."""
 
+import sys
 from enum import Enum
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, UnavailableError, suggest
 
@@ -20,10 +22,19 @@ class Product(Enum):
 
     @property
     def is_installed(self) -> bool:
-        return find_spec(self.module) is not None
+        """Whether it is among the installed packages. A folder of the user's own with that name is not."""
+        if self.module in sys.modules:
+            return hasattr(sys.modules[self.module], "Builder")
+        spec = PathFinder.find_spec(self.module, search_path())
+        return spec is not None and spec.origin is not None
 
     def __str__(self) -> str:
         return "TensorRT" if self is Product.TENSORRT else "TensorRT-RTX"
+
+
+def search_path() -> list[str]:
+    """`sys.path` without the working directory."""
+    return [entry for entry in sys.path if Path(entry).resolve() != Path.cwd().resolve() or entry.endswith("-packages")]
 
 
 def choose(name: str | None = None) -> Product:

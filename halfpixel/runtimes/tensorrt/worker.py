@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 Tell = Callable[..., None]
+_OLDEST = (10, 3)
 _RESIZE_ENUMS = ("resize_mode", "coordinate_transformation", "selector_for_single_pixel", "nearest_rounding")
 
 
@@ -54,6 +55,8 @@ def main() -> None:
     try:
         trt = import_module(job["module"])
         tell(version=trt.__version__)
+        if job["module"] == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
+            raise RuntimeError(f"it is {trt.__version__}, and halfpixel needs 10.3 or later")
         logger = _logger(trt, tell)
         builder = trt.Builder(logger)
     except Exception as error:
@@ -62,7 +65,9 @@ def main() -> None:
     _load_plugins(trt, builder, logger, job["plugins"], tell)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
-    tell(lacks=[operator for operator in job["operators"] if not parser.supports_operator(operator)])
+    # The parser knows only its own operators, and takes any other for the plugin of that name.
+    plugins = _plugin_names(trt, builder)
+    tell(lacks=[name for name in job["operators"] if not (parser.supports_operator(name) or name in plugins)])
     # The parser says yes to an empty model, too.
     parsed = parser.parse_from_file(job["model"]) and network.num_outputs > 0
     errors = [parser.get_error(i) for i in range(parser.num_errors)]
@@ -98,6 +103,11 @@ def _load_plugins(trt: Any, builder: Any, logger: Any, paths: list[str], tell: T
             raise SystemExit from error
 
 
+def _plugin_names(trt: Any, builder: Any) -> set[str]:
+    registries = builder.get_plugin_registry(), trt.get_plugin_registry()
+    return {creator.name for registry in registries for creator in registry.all_creators}
+
+
 def _resize_layers(trt: Any, network: Any) -> list[ResizeLayer]:
     """Read the resize layers back. The bindings hand out the base class, so each is told what it is."""
     found = []
@@ -119,14 +129,8 @@ def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
     config.progress_monitor = monitor = _monitor(trt, tell)
     if job["workspace"]:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job["workspace"])
-    # TensorRT-RTX builds for the GPUs on its list, which this one may not be on.
-    if (
-        job["capability"]
-        and hasattr(trt, "ComputeCapability")
-        and not hasattr(trt.ComputeCapability, job["capability"])
-    ):
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    if job["capability"] and hasattr(trt, "ComputeCapability"):
+        _aim_at(trt, config, job["capability"])
     inputs = map(network.get_input, range(network.num_inputs))
     shape_tensors = {x.name for x in inputs if x.name in job["size_inputs"] and x.is_shape_tensor}
     for shapes in job["profiles"]:
@@ -151,6 +155,13 @@ def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
         if cache:
             cache.write_bytes(memoryview(config.get_timing_cache().serialize()))
         tell(built=True)
+
+
+def _aim_at(trt: Any, config: Any, capability: str) -> None:
+    """TensorRT-RTX builds for the GPUs on its list from 8.0 up. Any other must be asked for, and a T4 by name."""
+    if capability == "SM75" or not hasattr(trt.ComputeCapability, capability):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(getattr(trt.ComputeCapability, capability, trt.ComputeCapability.CURRENT), 0)
 
 
 def _monitor(trt: Any, tell: Tell) -> Any:

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 
 from halfpixel import progress
-from halfpixel.errors import require
+from halfpixel.errors import UnavailableError, require
+from halfpixel.mappings.releases import release
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.export import Export
 from halfpixel.sources.source import Source
 from halfpixel.sources.torch.tensors import device_of, to_tensor
 
+_OLDEST = (2, 9)
 _TORCH_LOGGERS = ("onnx", "export", "_export", "_dynamo", "_subclasses", "fx", "fx.experimental.symbolic_shapes")
 
 
@@ -39,6 +41,10 @@ class TorchSource(Source):
 
     def _export(self, opset: int, model: Any, call: Callable[[Sequence[Any]], Any], **options: Any) -> Export:
         """Export the `call` of a module on a tensor for each input. `options` are further fields of the `Subject`."""
+        if release(torch.__version__) < _OLDEST:
+            raise UnavailableError(
+                f"PyTorch {torch.__version__} is too old to export from; halfpixel needs 2.9 or later"
+            )
         require("onnxscript", "halfpixel[torch]", purpose="exporting a PyTorch model")
         # Only an export needs this, which is slow to import. Running a model for a check does not.
         from halfpixel.sources.torch import capturing

@@ -1,6 +1,6 @@
 """A `torch.nn.Module` as a source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,6 +45,7 @@ class ModuleSource(TorchSource):
     def __init__(self, model: Any, request: Request, label: str) -> None:
         self._model = _unwrapped(model)
         self._arguments, examples = Arguments.of(self._model.forward, request)
+        request = replace(request, artefact_inputs=_in_own_precision(request.artefact_inputs, self._model))
         interface = Interface.of(request, dict.fromkeys(self._arguments.slots), examples)
         super().__init__(label, request, replace(interface, parameters=positional_names(self._model.forward)))
 
@@ -68,6 +69,13 @@ class ModuleSource(TorchSource):
             with observing(observer, stack_locator(self._model), sizes_vary=bool(self.declaration.variables)):
                 result = self._call(arguments, tensors)
             return {name: as_array(tensor).copy() for name, tensor in self._outputs(result).items()}
+
+
+def _in_own_precision(specs: Mapping[str, TensorSpec], model: Any) -> Mapping[str, TensorSpec]:
+    """An artefact's inputs as the model takes them. An engine's may have been narrowed when it was built."""
+    if {weight.dtype for weight in model.parameters()} != {torch.float32}:
+        return specs
+    return {name: replace(spec, dtype=DType.F32) if spec.dtype.is_half else spec for name, spec in specs.items()}
 
 
 def _unwrapped(model: Any) -> Any:
