@@ -5,6 +5,8 @@ import pytest
 from halfpixel.runtimes.gpu import gpu
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests run side by side, and PyTorch's threads spin while they wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_runtest_setup(item):

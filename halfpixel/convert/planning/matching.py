@@ -103,6 +103,9 @@ def _cached_table(axis: Axis, n: int, o: int, scale: float | None) -> Table:
 
 def _tables_match(axis: Axis, extent: Extent, settings: Settings, target: Target, scale: float | None) -> bool:
     """Whether, at one size, every reading of the node has the axis's table."""
+    # A range without a bound may start with sizes that a small scale leaves nothing of.
+    if extent.o < 1:
+        return True
     table = _table(axis, extent)
     takes_fill_value = table.inside is not None
     if takes_fill_value:

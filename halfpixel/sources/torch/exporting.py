@@ -109,6 +109,8 @@ def _translated(program: Any, opset: int) -> Any:
     """The exporter's `ONNXProgram`, not yet optimised."""
     progress.step("Exporting to ONNX")
     table = marking.translation_table()
+    # With these, PyTorch 2.9 would trace its own checks of the inputs too, and fail on them.
+    program.example_inputs = None
     try:
         return torch.onnx.export(
             program, custom_translation_table=table, opset_version=opset, optimize=False, verbose=False

@@ -1,5 +1,6 @@
 """Have PyTorch's exporter write a placeholder for each resize, and read what each stands for."""
 
+import inspect
 import re
 from fractions import Fraction
 from typing import Any
@@ -38,6 +39,10 @@ def translation_table() -> dict[object, object]:
 
     def of_size(number):  # type: ignore[no-untyped-def]
         return placeholder(onnxscript.opset18.Constant(value_int=number))
+
+    # Up to 2.10, the exporter takes a function only if its parameters match the operator's, as none always do.
+    for function in (of_aten, of_resize, of_size):
+        vars(function)["__signature__"] = inspect.Signature()
 
     packets = [getattr(torch.ops.aten, name) for name in MODES if hasattr(torch.ops.aten, name)]
     kinds = ("default", "vec")
