@@ -15,11 +15,20 @@ if TYPE_CHECKING:
     from halfpixel.parity.api import check, record
     from halfpixel.parity.reference.recording import Recording
     from halfpixel.parity.report import Report
-    from halfpixel.parity.report.results import Backend, Finding, LayerResult, OutputResult, ResizeResult, Role, Status
+    from halfpixel.parity.report.results import (
+        Backend,
+        Figures,
+        Finding,
+        LayerResult,
+        OutputResult,
+        ResizeResult,
+        Role,
+        Status,
+    )
 
 __all__ = [
-    "Backend", "Decision", "EngineResult", "Finding", "HalfpixelError", "LayerResult", "NativeSettings", "OnnxResult",
-    "OutputResult", "Recording", "Report", "ResizeResult", "Role", "Status", "UnavailableError",
+    "Backend", "Decision", "EngineResult", "Figures", "Finding", "HalfpixelError", "LayerResult", "NativeSettings",
+    "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Role", "Status", "UnavailableError",
     "add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt",
 ]  # fmt: skip
 
@@ -33,8 +42,10 @@ _MODULES = {
     "parity.api": ("check", "record"),
     "parity.reference.recording": ("Recording",),
     "parity.report": ("Report",),
-    "parity.report.results": ("Backend", "Finding", "LayerResult", "OutputResult", "ResizeResult", "Role", "Status"),
-}
+    "parity.report.results": (
+        "Backend", "Figures", "Finding", "LayerResult", "OutputResult", "ResizeResult", "Role", "Status",
+    ),
+}  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Convert, build, check and save in one go, so that a wrong result never takes a right one's place."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from halfpixel.convert import conversion
@@ -18,6 +18,8 @@ from halfpixel.parity.session import Verdict, verdict_on
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.source import Source
+
+_CHECKED_FILES = 16
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
     """
     source = job.source.load()
     build = job.engine.within(source.declaration) if job.engine else None
-    if job.check and job.conversion.precision.is_half:
+    if job.check and job.conversion.floats.is_half:
         onnx, float32 = conversion.convert_with_float32(source, job.conversion)
     else:
         onnx, float32 = conversion.convert(source, job.conversion), None
@@ -113,6 +115,10 @@ def _checked(job: Job, source: Source, result: object, float32: object, trial: T
     """The check's verdict. What this machine lacks is a part of it, and no reason to lose the result."""
     if job.check is None:
         return Verdict()
+    if job.conversion.calibration and not source.all_examples():
+        # A quantised graph is right only on such inputs as it was calibrated on.
+        some = job.conversion.calibration.spread(_CHECKED_FILES).inputs(source)
+        source.request = replace(source.request, further_examples=tuple(inputs for _, inputs in some))
     named = NamedSource(source, source.request)
     try:
         verdict = verdict_on(named, result, job.check, float32=float32, needs_engine=False, trial_build=trial)

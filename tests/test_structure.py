@@ -15,6 +15,7 @@ RESULTS = [
     "Backend",
     "Decision",
     "EngineResult",
+    "Figures",
     "LayerResult",
     "NativeSettings",
     "OnnxResult",

@@ -51,6 +51,7 @@ def main() -> None:
 @click.option("--target", type=TARGETS, default="tensorrt", show_default=True, help="Where the graph must be exact.")
 @click.option("--precision", type=PRECISIONS, default="fp32", show_default=True)
 @click.option("--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes, operators or modules that stay in float32.")
+@click.option("--calibration", multiple=True, type=FILE, help="For int8: a folder of images, or an input file.")
 @click.option("--opset", type=int, default=18, show_default=True)
 @click.option("--input-names", multiple=True, metavar="NAME,…")
 @click.option("--output-names", multiple=True, metavar="NAME,…")
@@ -69,6 +70,7 @@ def convert(
     target: str,
     precision: str,
     keep_fp32: tuple[str, ...],
+    calibration: tuple[Path, ...],
     opset: int,
     input_names: tuple[str, ...],
     output_names: tuple[str, ...],
@@ -87,7 +89,7 @@ def convert(
         from halfpixel.convert.options import ConversionOptions
         from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
 
-        conversion = ConversionOptions.parse(target, precision, opset, keep_fp32)
+        conversion = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
         if not (output or engine):
             raise HalfpixelError("say what to write: -o model.onnx, --engine model.engine, or both")
         if output and output.suffix.lower() in ENGINE_SUFFIXES:
@@ -99,7 +101,9 @@ def convert(
         if not check and (reports.paths or checking.require_gpu or checking.layers):
             raise HalfpixelError("--no-check conflicts with --require-gpu, with --layers and with the reports")
         results = list(filter(None, [output, engine]))
-        source.require_distinct([*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache])
+        source.require_distinct(
+            [*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache], calibration
+        )
 
         job = workflow.Job(
             source=source.parse(input_names, output_names),

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 FILE = click.Path(path_type=Path)
-PRECISIONS = click.Choice(["fp32", "fp16", "bf16"], case_sensitive=False)
+PRECISIONS = click.Choice(["fp32", "fp16", "bf16", "int8"], case_sensitive=False)
 TARGETS = click.Choice(["tensorrt", "onnxruntime"], case_sensitive=False)
 
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show the exporters' own output, and tracebacks.")
@@ -135,6 +135,9 @@ class CheckFlags:
 
     atol: tuple[str, ...]
     rtol: tuple[str, ...]
+    min_cosine: float | None
+    min_snr: float | None
+    min_agreement: float | None
     outputs: tuple[str, ...]
     layers: bool
     require_gpu: bool
@@ -147,6 +150,9 @@ class CheckFlags:
         return CheckOptions.parse(
             atol=_tolerances(self.atol),
             rtol=_tolerances(self.rtol),
+            min_cosine=self.min_cosine,
+            min_snr=self.min_snr,
+            min_agreement=self.min_agreement,
             outputs=_names(self.outputs),
             only_given_inputs=trials.only_given_inputs,
             target=target,
@@ -229,6 +235,11 @@ checking = _group(
     ),
     click.option(
         "--rtol", multiple=True, metavar="[OUTPUT:]NUMBER", help="Relative tolerance, in place of the default."
+    ),
+    click.option("--min-cosine", type=float, help="For int8: the least cosine similarity of each output."),
+    click.option("--min-snr", type=float, metavar="DB", help="For int8: the least signal-to-noise ratio."),
+    click.option(
+        "--min-agreement", type=float, help="For int8: the least top-1 agreement, mask IoU or share of boxes."
     ),
     click.option("--outputs", multiple=True, metavar="NAME,…", help="Compare only these outputs."),
     click.option("--layers", is_flag=True, help="Report each module's error and cosine similarity."),

@@ -26,6 +26,7 @@ def to_onnx(
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
     constants: Mapping[str, object] | None = None,
+    calibration: object = None,
 ) -> OnnxResult:
     """Convert a model or a descriptor to ONNX with every resize exact, or repair an ONNX file.
 
@@ -34,18 +35,19 @@ def to_onnx(
         example_inputs: A tuple of inputs, a dict of them by name, or the path of an input file.
         shapes: The inputs' shapes, such as "f32[1..8,3,224,224]": one, a list, or a dict by name.
         target: "tensorrt" is exact there and on ONNX Runtime. "onnxruntime" is exact and fastest there only.
-        precision: "fp32", "fp16" or "bf16". Inputs and outputs keep their types.
+        precision: "fp32", "fp16", "bf16" or "int8". Inputs and outputs keep their types.
         opset: The opset to export in. A repaired file keeps its own.
         preprocess: A pipeline for raw images, its file, an image processor, or "auto".
         input_names: New names for the inputs, in order.
         output_names: New names for the outputs, in order.
         keep_fp32: Wildcards for the nodes, operators and modules that stay in float32.
         constants: Values for the inputs that are pinned, and which the graph then doesn't take, by name.
+        calibration: For int8: a folder of images, or a list of input files.
 
     Raises:
         HalfpixelError: An argument is wrong, or the model has no exact form.
     """
-    options = ConversionOptions.parse(target, precision, opset, keep_fp32)
+    options = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
     with blaming(source):
         return conversion.convert(load(source, request, preprocess), options)
@@ -62,6 +64,7 @@ def to_tensorrt(
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
     constants: Mapping[str, object] | None = None,
+    calibration: object = None,
     builder: str | None = None,
     profiles: Sequence[object] = (),
     workspace: int | str | None = None,
@@ -80,6 +83,7 @@ def to_tensorrt(
         output_names: As for `to_onnx`.
         keep_fp32: As for `to_onnx`.
         constants: As for `to_onnx`.
+        calibration: As for `to_onnx`.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         profiles: The shapes of each optimisation profile. The default is one for the whole declaration.
         workspace: The builder's workspace limit, in bytes or as in "2G".
@@ -92,13 +96,13 @@ def to_tensorrt(
     """
     engine = EngineOptions.parse(builder, profiles, workspace, timing_cache, plugins)
     if isinstance(source, OnnxResult):
-        given = (example_inputs, shapes, preprocess, input_names, output_names, constants)
+        given = (example_inputs, shapes, preprocess, input_names, output_names, constants, calibration)
         if not source.target.builds_engines or precision != "fp32" or any(value is not None for value in given):
             raise HalfpixelError(
                 "a result of to_onnx builds as it is: make it for target='tensorrt', with all its options"
             )
         return EngineResult.build(source, engine.within(source.declaration))
-    options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32)
+    options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32, calibration=calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
     with blaming(source):
         loaded = load(source, request, preprocess)

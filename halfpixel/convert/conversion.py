@@ -1,19 +1,27 @@
 """The order of the passes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import (
+    InlinePass,
+    LiftConstantsToInitializersPass,
+    NameFixPass,
+    RemoveUnusedNodesPass,
+    ShapeInferencePass,
+)
 
 from halfpixel import progress
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.lowering import Context, lowering_of
+from halfpixel.convert.mending import nodes_to_keep
 from halfpixel.convert.options import ConversionOptions
 from halfpixel.convert.passes.base import Log, run_passes
 from halfpixel.convert.passes.bound_sizes import BoundSizesPass
 from halfpixel.convert.passes.declare_shapes import DeclareShapesPass
-from halfpixel.convert.passes.half_precision import BFLOAT16_OPSET, HalfPrecisionPass
+from halfpixel.convert.passes.float_biases import FloatBiasesPass
+from halfpixel.convert.passes.half_precision import BFLOAT16_OPSET, HALF_SCALES_OPSET, HalfPrecisionPass
 from halfpixel.convert.passes.lower_markers import LowerMarkersPass
 from halfpixel.convert.passes.mark_crop_loops import MarkCropLoopsPass
 from halfpixel.convert.passes.mark_resizes import MarkResizesPass
@@ -21,10 +29,12 @@ from halfpixel.convert.passes.prepend_pipeline import PrependPipelinePass
 from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
 from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
 from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
+from halfpixel.convert.quantising import quantise
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
 from halfpixel.graph.size_inputs import unbounded_inputs
+from halfpixel.runtimes.overflow import as_flags
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
@@ -37,14 +47,15 @@ Passes = Iterator[ir.passes.PassBase]
 def convert(source: Source, options: ConversionOptions) -> OnnxResult:
     """Export the source, and write each of its resizes in an exact form."""
     export, model, log = _marked(source, options)
-    return _written(source, export, model, options, log)
+    if options.precision is DType.F32:
+        return _written(source, export, model, options, log)
+    return _narrowed(source, export, model, options, log)[0]
 
 
 def convert_with_float32(source: Source, options: ConversionOptions) -> tuple[OnnxResult, OnnxResult]:
-    """The result of `convert`, and the same export in float32, in which rounding hides less."""
+    """The result of `convert` in a narrower precision, and the same export in float32, in which rounding hides less."""
     export, model, log = _marked(source, options)
-    wide = _written(source, export, model.clone(), replace(options, precision=DType.F32), Log())
-    return _written(source, export, model, options, log), wide
+    return _narrowed(source, export, model, options, log)
 
 
 def decide(source: Source, options: ConversionOptions) -> list[Decision]:
@@ -60,14 +71,44 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision]:
 
 def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
     """The export, and its model with a marker on each resize."""
-    opset = max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
-    export = source.export(opset)
+    export = source.export(_opset(source, options))
     if export.uneven_if and not options.target.has_uneven_if:
         raise HalfpixelError(f"{export.uneven_if}, or use --target onnxruntime")
     log = Log(notes=list(export.notes))
     model = run_passes(export.model, _guarding(source, export))
     progress.step("Planning the resizes")
     return export, run_passes(model, _marking(source, export, options.target, log)), log
+
+
+def _opset(source: Source, options: ConversionOptions) -> int:
+    if options.precision is DType.S8 and source.newest_opset >= HALF_SCALES_OPSET:
+        return max(options.opset, HALF_SCALES_OPSET)
+    return max(options.opset, BFLOAT16_OPSET) if options.precision is DType.BF16 else options.opset
+
+
+def _narrowed(
+    source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log
+) -> tuple[OnnxResult, OnnxResult]:
+    """The result in half precision or in int8, and in float32."""
+    model = run_passes(model, [InlinePass()])
+    if options.calibration:
+        model = run_passes(model, [LiftConstantsToInitializersPass(), NameFixPass()])
+    wide = _written(source, export, model.clone(), replace(options, precision=DType.F32), Log())
+
+    def keeping(patterns: Sequence[str]) -> ConversionOptions:
+        return replace(options, keep_fp32=(*options.keep_fp32, *patterns))
+
+    def narrow(patterns: Sequence[str]) -> ir.Model:
+        return _written(source, export, model.clone(), keeping(patterns), Log()).graph
+
+    if kept := nodes_to_keep(source, narrow, wide.graph, options.floats):
+        log.notes.append(
+            f"{options.floats.value} overflows or loses the result, so these stay in float32: {as_flags(kept)}"
+        )
+    options = keeping(kept)
+    if options.calibration:
+        log.notes.append(quantise(model, wide.graph, source, options.calibration, options.keep_fp32))
+    return _written(source, export, model, options, log), wide
 
 
 def _written(source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log) -> OnnxResult:
@@ -98,12 +139,13 @@ def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes
 def _writing(source: Source, export: Export, options: ConversionOptions, log: Log) -> Passes:
     """Make a marked graph plain ONNX for the target. Somebody else's file is left alone, as far as it can be."""
     is_ours = export.origin is Origin.EXPORTER
+    if not options.target.has_integer_biases:
+        yield FloatBiasesPass()
     if not options.target.has_uint8_between_layers:
         yield WidenUint8Pass()
     if options.precision is not DType.F32:
-        yield InlinePass()
         yield ShapeInferencePass(strict_mode=False)
-        yield HalfPrecisionPass(options.precision, options.keep_fp32)
+        yield HalfPrecisionPass(options.floats, options.keep_fp32, options.target.lacking.get(options.floats, ()))
         yield NameFixPass()
     yield LowerMarkersPass(options.target, log, folds_constants=is_ours)
     if not options.target.bounds_sizes:

@@ -14,13 +14,14 @@ from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.calibration import Calibration
 from halfpixel.sources.interface import Interface
 from halfpixel.sources.request import Request, as_names
 
 DEFAULT_OPSET = 18
 # From the first opset that our forms are tested in to the last that ONNX Runtime loads.
 _OPSETS = range(13, 29)
-_PRECISIONS = {"fp32": DType.F32, "fp16": DType.F16, "bf16": DType.BF16}
+_PRECISIONS = {"fp32": DType.F32, "fp16": DType.F16, "bf16": DType.BF16, "int8": DType.S8}
 _BYTE_UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 
 
@@ -32,6 +33,7 @@ class ConversionOptions:
     precision: DType = DType.F32
     opset: int = DEFAULT_OPSET
     keep_fp32: tuple[str, ...] = ()
+    calibration: Calibration | None = None
 
     @classmethod
     def parse(
@@ -40,11 +42,21 @@ class ConversionOptions:
         precision: str = "fp32",
         opset: int = DEFAULT_OPSET,
         keep_fp32: Sequence[str] = (),
+        calibration: object = None,
     ) -> ConversionOptions:
         options = cls(target_named(target), precision_named(precision), opset, as_names(keep_fp32))
         if not isinstance(opset, int) or opset not in _OPSETS:
             raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
-        return options
+        if options.precision is DType.S8 and not calibration:
+            raise HalfpixelError("int8 needs real inputs to calibrate on; add --calibration FOLDER, or calibration=")
+        if options.precision is not DType.S8 and calibration:
+            raise HalfpixelError("calibration is for int8; add --precision int8")
+        return replace(options, calibration=Calibration.parse(calibration)) if calibration else options
+
+    @property
+    def floats(self) -> DType:
+        """The type of all that is not quantised."""
+        return DType.F16 if self.precision is DType.S8 else self.precision
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,7 @@ class EngineOptions:
 
 
 def precision_named(precision: str) -> DType:
-    """The type that the user calls fp32, fp16 or bf16, or by NumPy's name."""
+    """The type that the user calls fp32, fp16, bf16 or int8, or by NumPy's name."""
     spelled = str(precision).lower().replace("float", "fp").replace("bfp", "bf")
     if spelled not in _PRECISIONS:
         raise HalfpixelError(f"unknown precision '{precision}'; {suggest(precision, _PRECISIONS)}")

@@ -14,7 +14,8 @@ _PINNED_KEY = "halfpixel.float32"
 # Operators that take coordinates, and the input that holds them.
 _COORDINATE_INPUTS = {"GridSample": 1, "RoiAlign": 1, "NonMaxSuppression": 0}
 # Where learned features turn into coordinates.
-_LEARNED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+LEARNED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+_QUANTISED = ("DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _ALWAYS_WIDE = ("QuantizeLinear", "DequantizeLinear", "Range", "Cast", "CastLike", *_COORDINATE_INPUTS)
 
 
@@ -39,7 +40,7 @@ def coordinate_arithmetic(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     """The nodes that work out coordinates or boxes, which half precision would move by whole pixels."""
     readers = [node for node in nodes if node.op_type in _COORDINATE_INPUTS]
     coordinates = [node.inputs[_COORDINATE_INPUTS[node.op_type]] for node in readers]
-    return upstream(coordinates, stops_at=lambda node: node.op_type in (*_LEARNED, "Shape"))
+    return upstream(coordinates, stops_at=lambda node: node.op_type in (*LEARNED, "Shape"))
 
 
 def data_values(graph: ir.Graph) -> set[ir.Value | None]:
@@ -98,3 +99,8 @@ def precision_of(nodes: Iterable[ir.Node], outputs: Iterable[ir.Value]) -> DType
     if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in computing):
         found.add(ir.DataType.FLOAT16)
     return narrowest(*(dtype for dtype in DType if ir.DataType.from_numpy(dtype.numpy) in found))
+
+
+def is_quantised(nodes: Iterable[ir.Node]) -> bool:
+    """Whether some of these nodes compute on quantised values."""
+    return any(node.op_type in _QUANTISED for node in nodes)

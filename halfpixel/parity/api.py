@@ -23,6 +23,9 @@ def check(
     constants: Mapping[str, object] | None = None,
     atol: Tolerance = None,
     rtol: Tolerance = None,
+    min_cosine: float | None = None,
+    min_snr: float | None = None,
+    min_agreement: float | None = None,
     outputs: Sequence[str] = (),
     only_given_inputs: bool = False,
     target: str | None = None,
@@ -44,10 +47,13 @@ def check(
         constants: The inputs that were pinned in the artefact, with their values.
         atol: An absolute tolerance in place of the default: a number, or a dict by output with "" for the others.
         rtol: A relative tolerance, in the same form.
+        min_cosine: For a quantised graph: the least cosine similarity of each output.
+        min_snr: For a quantised graph: the least signal-to-noise ratio of each output, in decibels.
+        min_agreement: For a quantised graph: the least top-1 agreement, mask IoU, or share of boxes that are matched.
         outputs: The only outputs to compare.
         only_given_inputs: Run no seeded inputs.
         target: "tensorrt" fails a file that TensorRT would refuse. "onnxruntime" doesn't ask TensorRT.
-        precision: Holds every output to "fp32", "fp16" or "bf16". The default is that of the nodes on its path.
+        precision: Holds every output to "fp32", "fp16", "bf16" or "int8". The default is that of its own nodes.
         require_gpu: Raise unless the check runs on a GPU.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         plugins: The paths of TensorRT plugin libraries.
@@ -60,6 +66,9 @@ def check(
     options = CheckOptions.parse(
         atol=atol,
         rtol=rtol,
+        min_cosine=min_cosine,
+        min_snr=min_snr,
+        min_agreement=min_agreement,
         outputs=outputs,
         only_given_inputs=only_given_inputs,
         target=target,

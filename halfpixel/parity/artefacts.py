@@ -20,7 +20,7 @@ from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.metadata import input_specs
 from halfpixel.graph.precision import precision_of
 from halfpixel.graph.traversal import contributors
-from halfpixel.runtimes import bfloat16
+from halfpixel.runtimes import half_types
 from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES, Product
 from halfpixel.shapes.declaration import Declaration
@@ -41,7 +41,12 @@ class OnnxFile:
     @cached_property
     def inspectable(self) -> ir.Model:
         """The typed copy as the CPU can run it, with bfloat16 emulated."""
-        return bfloat16.emulated(self.typed) if self.precision is DType.BF16 else self.typed
+        return self.rounded if self.precision is DType.BF16 else self.typed
+
+    @cached_property
+    def rounded(self) -> ir.Model:
+        """The typed copy, with each result rounded to its half type."""
+        return half_types.emulated(self.typed) if self.precision.is_half else self.typed
 
     @cached_property
     def precision(self) -> DType:

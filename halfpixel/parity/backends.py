@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph.precision import is_quantised
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.report.results import Backend, Role
 from halfpixel.parity.resizes.probing import Function
@@ -48,7 +49,12 @@ def on_cpu(file: OnnxFile, role: Role) -> Loaded:
     name, isolate = Provider.CPU.title, attrgetter("rerun")
     try:
         try:
-            runner = OnnxRuntimeRunner(file.model, file.path)
+            # In a quantised graph, any fusion flips some levels. The figures are then those of the file as it stands.
+            has_levels = is_quantised(file.model.graph.all_nodes())
+            runner = OnnxRuntimeRunner(file.model, file.path, optimises=not has_levels)
+            if file.precision is DType.F16 and not has_levels:
+                # The file itself has to load. But it would run in float32 between its nodes, which no GPU does.
+                runner = OnnxRuntimeRunner(file.rounded)
         except NoKernelError:
             if file.precision is not DType.BF16:
                 raise

@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+
+import onnx_ir as ir
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.backends import Loaded
+from halfpixel.parity.compare.costs import Cost, costs
 from halfpixel.parity.compare.layers import Layers
-from halfpixel.parity.compare.overflow import Overflow
 from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.output_check import OutputCheck
+from halfpixel.parity.pooling import Pool
 from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.trials import Reference, Trial, shapes_of
-from halfpixel.parity.report.results import Backend, Finding, Status
+from halfpixel.parity.report.results import Backend, Finding, OutputResult, Status
 from halfpixel.parity.resize_check import Effects, ResizeCheck
+from halfpixel.runtimes.overflow import Overflow
 from halfpixel.runtimes.runner import Runner
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType
@@ -33,6 +38,7 @@ class Check:
     Attributes:
         overflow: The first overflow of float16, if there is one.
         first_failing: The first trial in which an output failed.
+        costs: The layers that cost most, if a quantised output is noisy.
     """
 
     def __init__(
@@ -47,6 +53,9 @@ class Check:
         self._inspector = inspector
         self._options = options
         self._resizes = ResizeCheck(reference, inspector, backends) if inspector else None
+        self._is_float_source = not (isinstance(reference, LiveReference) and reference.source.is_quantised)
+        self.costs: list[Cost] = []
+        self._pools = {backend: Pool() for backend in self.running}
         # What the resizes do to the outputs, by the shapes of the trial that probed them.
         self._effects: dict[str, dict[Loaded, Effects]] = {}
 
@@ -60,7 +69,7 @@ class Check:
             if backend.results.was_prevented or not backend.runner.takes(feeds):
                 continue
             effects = self._effects.get(shapes_of(trial.inputs), {}).get(backend) or Effects.unseen(trial)
-            check = OutputCheck(trial, feeds, effects, self._inspector, self._options)
+            check = OutputCheck(trial, feeds, effects, self._inspector, self._options, self._is_float_source)
             try:
                 found = backend.runner.run(feeds)
             except UnavailableError as error:
@@ -71,6 +80,7 @@ class Check:
             else:
                 results = check.run(found)
             backend.results.outputs += results
+            self._pools[backend].add(trial, check.tallies)
             is_inspected = self._inspector is not None and backend is self._inspector.cpu
             if is_inspected and any(result.status is Status.FAILED for result in results):
                 self.first_failing = self.first_failing or trial
@@ -88,6 +98,7 @@ class Check:
     def finish(self) -> None:
         """Report what no trial has decided."""
         for backend in self.running:
+            backend.results.outputs += self._judged(self._pools[backend])
             _mark_never_compared(backend.results)
         if self._inspector is None or self._resizes is None:
             return
@@ -102,12 +113,38 @@ class Check:
         trial, inspector = self.first_failing or self._first, self._inspector
         if trial is None or inspector is None or inspector.cpu.runner is None:
             return None
-        progress.step("Comparing the layers")
-        difference = self._effects.get(shapes_of(trial.inputs), {}).get(inspector.cpu, Effects()).total
+        with suppress(HalfpixelError):
+            return self._layers(trial, inspector, inspector.model, _feeds(trial.inputs, inspector.cpu.runner))
+        return None
+
+    def _judged(self, pool: Pool) -> list[OutputResult]:
+        """The quantised outputs' results. The layers' costs are measured only for one that fails or is noisy."""
+        floors = self._options.floors
+        results = pool.judged(floors)
+        noisy = [result for result in results if result.figures and floors.is_noisy(result.figures)]
+        if noisy and pool.noisiest and not self.costs:
+            self.costs = self._costs_in(pool.noisiest)
+        if self.costs and self.costs[0].noise > floors.for_one_layer:
+            for result in noisy:
+                result.status = Status.FAILED
+                result.cause = result.cause or f"one layer alone adds more than {floors.for_one_layer:.0%} of noise"
+        if any(result.status is Status.FAILED for result in results):
+            self.first_failing = self.first_failing or pool.noisiest
+        return results
+
+    def _costs_in(self, trial: Trial) -> list[Cost]:
+        inspector = self._inspector
+        if inspector is None or inspector.cpu.runner is None:
+            return []
         with suppress(HalfpixelError):
             feeds = _feeds(trial.inputs, inspector.cpu.runner)
-            return Layers(inspector.model, feeds, trial.reruns.trace, inspector.file.precision, difference)
-        return None
+            return costs(inspector.model, feeds, partial(self._layers, trial, inspector))
+        return []
+
+    def _layers(self, trial: Trial, inspector: Inspector, model: ir.Model, feeds: Tensors) -> Layers:
+        progress.step("Comparing the layers")
+        difference = self._effects.get(shapes_of(trial.inputs), {}).get(inspector.cpu, Effects()).total
+        return Layers(model, feeds, trial.reruns.trace, inspector.file.precision, difference)
 
     def _look_inside(self, trial: Trial) -> None:
         """Scan the graph for an overflow, and decide its resizes."""

@@ -1,11 +1,15 @@
 """Draw the verdict's culprit, cause and remedy from what the back ends found."""
 
+import glob
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from halfpixel.graph.precision import LEARNED
 from halfpixel.graph.values import label
 from halfpixel.parity.checking import Check
 from halfpixel.parity.report.results import Backend, OutputResult, ResizeResult, Results, Status
+from halfpixel.runtimes.overflow import as_flags
+from halfpixel.shapes.specs import DType
 
 
 class Conclusion(NamedTuple):
@@ -45,6 +49,14 @@ def _blame(check: Check, command: str) -> Conclusion | None:
         return None
 
     cause = f"output '{outputs[0].name}' on {outputs[0].trial}: {outputs[0].cause}"
+    if outputs[0].precision == DType.S8.value and (costs := check.costs):
+        listed = ", ".join(map(str, costs))
+        keep = (
+            f"convert with {as_flags([glob.escape(label(costs[0].node))])}" if costs[0].node.op_type in LEARNED else ""
+        )
+        return Conclusion(
+            f"{cause}. The layers that cost most: {listed}", label(costs[0].node), outputs[0].remedy or keep
+        )
     layers = check.layers() if check.first_failing else None
     found = layers.first_difference({output.name for output in outputs}) if layers else None
     missing = [result for result in resizes if result.status is Status.NOT_DECIDED and result.node is None]

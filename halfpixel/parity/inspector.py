@@ -12,10 +12,10 @@ from halfpixel.graph.values import label
 from halfpixel.parity.artefacts import OnnxFile
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.compare.approximations import ApproximationEffect
-from halfpixel.parity.compare.overflow import OverflowScan
 from halfpixel.parity.compare.paths import Path, paths_of
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.observing import BranchObserver, PickObserver, SubgraphObserver
+from halfpixel.runtimes.overflow import OverflowScan
 from halfpixel.sources.onnx.finding import read_resizes
 
 
@@ -56,7 +56,7 @@ class Inspector:
 
     @cached_property
     def picks(self) -> PickObserver:
-        return PickObserver(self.model)
+        return PickObserver(self.file.rounded)
 
     @cached_property
     def approximations(self) -> ApproximationEffect:

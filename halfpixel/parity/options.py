@@ -8,6 +8,7 @@ from pathlib import Path
 
 from halfpixel.convert.options import precision_named
 from halfpixel.files import AnyPath
+from halfpixel.parity.compare.figures import Floors
 from halfpixel.parity.compare.rules import OutputRules, Tolerance
 from halfpixel.runtimes.targets import Target, target_named
 from halfpixel.shapes.specs import DType
@@ -19,6 +20,7 @@ class CheckOptions:
     """How an artefact is checked. The fields are `check`'s arguments of the same names."""
 
     rules: OutputRules = field(default_factory=OutputRules)
+    floors: Floors = field(default_factory=Floors)
     only_given_inputs: bool = False
     target: Target | None = None
     precision: DType | None = None
@@ -34,6 +36,9 @@ class CheckOptions:
         *,
         atol: Tolerance = None,
         rtol: Tolerance = None,
+        min_cosine: float | None = None,
+        min_snr: float | None = None,
+        min_agreement: float | None = None,
         outputs: Sequence[str] = (),
         only_given_inputs: bool = False,
         target: str | None = None,
@@ -46,6 +51,7 @@ class CheckOptions:
     ) -> CheckOptions:
         return cls(
             rules=OutputRules(atol, rtol, as_names(outputs)),
+            floors=Floors.parse(min_cosine, min_snr, min_agreement),
             only_given_inputs=only_given_inputs,
             target=None if target is None else target_named(target),
             precision=precision_named(precision) if precision else None,

@@ -8,6 +8,7 @@ import numpy as np
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.allowance_stages import AllowanceStages
 from halfpixel.parity.compare.arrays import magnitudes, widened
+from halfpixel.parity.compare.figures import figures_of
 from halfpixel.parity.compare.outputs import REAL_INPUTS, Allowance, compare
 from halfpixel.parity.compare.paths import Path
 from halfpixel.parity.compare.rules import OutputNames
@@ -16,8 +17,10 @@ from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.parity.resize_check import Effects
+from halfpixel.resize.allowances import for_underflow
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec, is_numeric, narrowest
+from halfpixel.similarity import Tally
 
 
 class OutputCheck:
@@ -29,10 +32,20 @@ class OutputCheck:
         effects: What the artefact's resizes may do to the outputs on this back end.
         inspector: The artefact's graph, unless it is a lone engine.
         options: What the user asked.
+        is_float_source: Whether the source has no quantised layers of its own.
+
+    Attributes:
+        tallies: The quantised outputs, which are judged only over all trials.
     """
 
     def __init__(
-        self, trial: Trial, feeds: Tensors, effects: Effects, inspector: Inspector | None, options: CheckOptions
+        self,
+        trial: Trial,
+        feeds: Tensors,
+        effects: Effects,
+        inspector: Inspector | None,
+        options: CheckOptions,
+        is_float_source: bool,
     ) -> None:
         self._trial = trial
         self._feeds = feeds
@@ -40,6 +53,8 @@ class OutputCheck:
         self._inspector = inspector
         self._rules = options.rules
         self._pinned = options.precision
+        self._is_float_source = is_float_source
+        self.tallies: dict[str, Tally] = {}
 
     def not_running(self, name: str, error: HalfpixelError) -> OutputResult:
         given = ", ".join(f"{name}: {TensorSpec.of(x)}" for name, x in self._feeds.items())
@@ -54,9 +69,32 @@ class OutputCheck:
                 results.append(self._result(str(names.source), Status.FAILED, "the graph has no such output"))
             elif names.source is None:
                 results.append(self._result(names.artefact, Status.NOT_RUN, "the source has no such output"))
+            elif self._is_tallied(names, found[names.artefact]):
+                self.tallies[names.artefact] = self._tally(names, found[names.artefact])
             else:
-                results.append(self._judged_or_open(names, found[names.artefact]))
+                results.append(self._with_figures(names, found[names.artefact]))
         return results
+
+    def _is_tallied(self, names: OutputNames, found: np.ndarray) -> bool:
+        if not self._is_comparable(names, found) or self._rules.tolerance(names):
+            return False
+        if self._pinned:
+            return self._pinned is DType.S8
+        return self._is_float_source and self._path(str(names.artefact), found).is_quantised
+
+    def _is_comparable(self, names: OutputNames, found: np.ndarray) -> bool:
+        wanted = self._trial.outputs[str(names.source)]
+        return is_numeric(wanted) and is_numeric(found) and wanted.shape == found.shape
+
+    def _tally(self, names: OutputNames, found: np.ndarray) -> Tally:
+        is_ranked = self._path(str(names.artefact), found).is_ranked
+        return Tally.of(self._trial.outputs[str(names.source)], found, is_ranked=is_ranked)
+
+    def _with_figures(self, names: OutputNames, found: np.ndarray) -> OutputResult:
+        result = self._judged_or_open(names, found)
+        if self._is_comparable(names, found) and self._path(str(names.artefact), found).precision.is_half:
+            result.figures = figures_of(self._tally(names, found))
+        return result
 
     def _judged_or_open(self, names: OutputNames, found: np.ndarray) -> OutputResult:
         try:
@@ -91,6 +129,10 @@ class OutputCheck:
             return compare(blank, found, Allowance(wanted, np.zeros(())))
         result, allowance = _first_that_explains(self._stages.measured(source, path), blank, found)
         if result.status is Status.PASSED and result.error and _would_pass_zeros(blank, allowance):
+            # Tiny values may have been kept in float32, and then need no allowance for underflow.
+            tight = replace(allowance, per_value=np.abs(allowance.per_value - for_underflow(path.precision)))
+            if (kept := compare(blank, found, tight)).status is Status.PASSED and not _would_pass_zeros(blank, tight):
+                return kept
             cause = f"rounding in {path.precision.value} is as large as its values, so zeros would pass too"
             return _not_compared(blank, cause, "convert in a wider precision, or give a tolerance with --atol")
         return result
@@ -99,7 +141,9 @@ class OutputCheck:
         """What lies on the way to an output. Of a lone engine, only the output's own type is known."""
         paths = self._inspector.paths if self._inspector else {}
         path = paths.get(name) or Path(name, narrowest(DType.of(found.dtype)))
-        return replace(path, precision=self._pinned) if self._pinned else path
+        # Beside its quantised layers, a graph in int8 computes in float16.
+        pinned = DType.F16 if self._pinned is DType.S8 else self._pinned
+        return replace(path, precision=pinned) if pinned else path
 
     def _result(self, name: str, status: Status, cause: str = "", precision: str = "") -> OutputResult:
         return OutputResult(status=status, name=name, trial=self._trial.label, cause=cause, precision=precision)

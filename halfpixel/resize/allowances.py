@@ -169,9 +169,12 @@ def for_values(
     """How far floats of these `sizes` may be off. `difference` is the relative one of the resizes in front."""
     times = _TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE
     scale = times * noise_scale(measured_in, computed_in) + _TIMES_DIFFERENCE * difference / nudge_for(measured_in)
-    # Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores.
-    last_place = sizes * computed_in.epsilon / 2 + computed_in.smallest
-    return np.asarray(noise * scale + times * last_place)
+    return np.asarray(noise * scale + times * sizes * computed_in.epsilon / 2 + for_underflow(computed_in))
+
+
+def for_underflow(computed_in: DType) -> float:
+    """Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores."""
+    return (_TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE) * computed_in.smallest
 
 
 def for_sums(sizes: np.ndarray, typical: np.ndarray, terms: int) -> np.ndarray:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from halfpixel.errors import HalfpixelError, UnavailableError, require, summary
 from halfpixel.graph import onnx_files
 from halfpixel.graph.values import real_inputs
-from halfpixel.runtimes import bfloat16
+from halfpixel.runtimes import half_types
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.machine_faults import machine_fault
 from halfpixel.shapes.declaration import Declaration, Tensors
@@ -93,7 +93,7 @@ class OnnxRuntimeRunner:
         ends = (*model.graph.inputs, *model.graph.outputs)
         self._bfloat16_ends = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
         if self._bfloat16_ends:
-            model, path = bfloat16.with_float32_ends(model), None
+            model, path = half_types.with_float32_ends(model), None
 
         cleanup = ExitStack()
         weakref.finalize(self, cleanup.close)
@@ -155,6 +155,8 @@ class OnnxRuntimeRunner:
         # The arena keeps the peak of every shape that was ever run.
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Its own int8 kernels saturate on some CPUs, and round otherwise than the Q and DQ nodes that they stand for.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         # Packing copies each weight out of the mapped file.
         options.add_session_config_entry("session.disable_prepacking", str(int(self._is_large)))
         if not self._optimises:

@@ -64,6 +64,10 @@ class Target:
     has_slicing_loops: bool
     # It works out on its own that a computed size is positive.
     bounds_sizes: bool
+    # A DequantizeLinear of int32, as a quantised bias has.
+    has_integer_biases: bool
+    # The operators that it has in float32, and not in each of these types.
+    lacking: Mapping[DType, frozenset[str]]
     # Its graphs become engines, so TensorRT's parser audits them.
     builds_engines: bool
     resize: ResizeSupport
@@ -85,6 +89,8 @@ ONNXRUNTIME = Target(
     has_nested_if=True,
     has_slicing_loops=True,
     bounds_sizes=True,
+    has_integer_biases=True,
+    lacking={},
     builds_engines=False,
     resize=ResizeSupport(
         types=frozenset(DType),
@@ -110,6 +116,11 @@ ONNXRUNTIME = Target(
     ),
 )
 
+_ONLY_FLOAT32 = frozenset({"Celu", "MeanVarianceNormalization"})
+_NO_BFLOAT16 = frozenset(
+    {"ConvTranspose", "DeformConv", "GlobalLpPool", "HardSwish", "LpNormalization", "LpPool", "Mish", "Shrink"}
+)
+
 TENSORRT = Target(
     name="tensorrt",
     title="TensorRT",
@@ -120,6 +131,8 @@ TENSORRT = Target(
     has_nested_if=False,
     has_slicing_loops=False,
     bounds_sizes=False,
+    has_integer_biases=False,
+    lacking={DType.F16: _ONLY_FLOAT32, DType.BF16: _ONLY_FLOAT32 | _NO_BFLOAT16},
     builds_engines=True,
     resize=ResizeSupport(
         types=frozenset({DType.F16, DType.BF16, DType.F32, DType.S8}),

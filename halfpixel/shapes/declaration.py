@@ -106,7 +106,8 @@ class Declaration:
                 first_value = values.setdefault(dim.variable.name, value)
                 fits &= value == first_value
             if not fits:
-                raise HalfpixelError(f"input '{name}' is {found}, which doesn't fit {spec}")
+                hint = "; an image needs --preprocess" if found.dtype is DType.U8 and spec.dtype.is_float else ""
+                raise HalfpixelError(f"input '{name}' is {found}, which doesn't fit {spec}{hint}")
         return values
 
     def smallest(self) -> Values:

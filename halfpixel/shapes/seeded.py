@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from halfpixel.limits import MAX_RANK
 from halfpixel.shapes.specs import DType, ValueRange
 
 # An axis up to this long is a batch or the channels, along which nothing is smooth.
@@ -55,3 +56,9 @@ def within(unit: np.ndarray, dtype: DType, ranges: Sequence[ValueRange]) -> np.n
         wide = np.result_type(np.float32, dtype.numpy)
         return np.asarray(low.astype(wide) + unit * (high - low).astype(wide)).astype(dtype.numpy)
     return np.asarray(np.minimum(np.floor(low + unit * (high - low + 1)), high)).astype(dtype.numpy)
+
+
+def is_discrete(x: np.ndarray) -> bool:
+    """Whether an input is a mask or a few sizes, which a model may compare or truncate."""
+    is_mask = bool(np.all((x == 0) | (x == 1)))
+    return is_mask or (x.size <= MAX_RANK and bool(np.all(x.astype(np.float64) % 1 == 0)))

@@ -14,6 +14,8 @@ from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as, require
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+# A folder's JSON files are seldom inputs, so those count only when they are named.
+INPUT_SUFFIXES = (*_IMAGES, ".npy", ".npz")
 
 # One set of a model's arguments, by name or by position. They are any framework's tensors, and may be nested.
 Examples = Mapping[str, object] | tuple[object, ...]

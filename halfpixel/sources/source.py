@@ -8,12 +8,14 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.operators import Location
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, narrowest
+from halfpixel.sources.examples import Examples
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, named, renamed, without_pinned
 from halfpixel.sources.request import Request
@@ -130,6 +132,15 @@ class Source(ABC):
         return narrowest(*(spec.dtype for spec in self.declaration.specs.values()))
 
     @property
+    def newest_opset(self) -> int:
+        """The last opset that its exporter writes."""
+        return int(onnx.defs.onnx_opset_version())
+
+    @property
+    def is_quantised(self) -> bool:
+        return False
+
+    @property
     def checks_indices(self) -> bool:
         """Whether an index that is out of range only makes it raise, so that trying shows which integers it takes."""
         return False
@@ -141,15 +152,15 @@ class Source(ABC):
 
     def all_examples(self) -> list[Tensors]:
         """Every set of example inputs. Each must fit the declaration."""
-        names = list(self.declaration.specs)
-        further = []
-        for examples in self.request.further_examples:
-            inputs = self.interface.as_declared(
-                named(without_pinned(examples, self.interface.parameters, self.request), names)
-            )
-            self.declaration.values_of(inputs)
-            further.append(inputs)
+        further = list(map(self.fitted, self.request.further_examples))
         return [self.examples, *further] if self.examples else further
+
+    def fitted(self, examples: Examples) -> Tensors:
+        """A flat set of inputs under the declaration's names. It must fit the declaration."""
+        free = without_pinned(examples, self.interface.parameters, self.request)
+        inputs = self.interface.as_declared(named(free, list(self.declaration.specs)))
+        self.declaration.values_of(inputs)
+        return inputs
 
     def named_outputs(self, result: object, is_tensor: Callable[[object], bool]) -> dict[str, Any]:
         """The tensors of a nested result, named after the keys and positions that lead to them."""

@@ -171,10 +171,11 @@ def test_varying_height_and_width(make, shapes):
     assert {resize.status.value for resize in report.backends[0].resizes} == {"passed"}
 
 
-def test_no_false_alarm_in_fp16():
+@pytest.mark.parametrize(("make", "precision"), [(segformer, "fp16"), (depth_anything, "fp16"), (same_padded, "bf16")])
+def test_half_precision_builds_and_raises_no_false_alarm(make, precision):
     torch.manual_seed(0)
-    model = segformer()
-    assert_parity(model, halfpixel.to_tensorrt(model, shapes="f32[1,3,96,128]", precision="fp16").onnx)
+    model = make()
+    assert_parity(model, halfpixel.to_tensorrt(model, shapes="f32[1,3,70,98]", precision=precision).onnx)
 
 
 @pytest.mark.parametrize(

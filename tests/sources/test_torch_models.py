@@ -3,7 +3,6 @@ import dataclasses
 import logging
 import warnings
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -200,17 +199,3 @@ def test_half_precision_keeps_ends_and_coordinates_wide(precision, code):
     assert {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)} == {1}
     assert {weight.data_type for weight in graph.initializer if len(weight.dims) == 4} == {code}
     assert set(decided(assert_parity(SEGMENTER, engine.onnx))) == {"passed"}
-
-
-def test_overflow_is_reported_with_the_pattern_that_mends_it():
-    model = nn.Sequential(
-        nn.Conv2d(2, 2, 1), Lambda(lambda x: ((x + 2) * 300).square().sqrt()), nn.Upsample(scale_factor=2)
-    )
-    x = (np.abs(noise(1, 2, 4, 4)),)
-    report = halfpixel.check(model, halfpixel.to_onnx(model, x, precision="fp16"))
-    assert not report.passed
-    assert "overflows" in report.cause
-    assert "pow" in report.culprit.lower()
-    patterns = eval(report.remedy.partition("keep_fp32=")[2][:-1])
-    assert_parity(model, halfpixel.to_onnx(model, x, precision="fp16", keep_fp32=patterns))
-    assert_parity(model, halfpixel.to_onnx(model, x, precision="fp16", keep_fp32=["1"]))

@@ -1,6 +1,6 @@
 """Write half precision into a graph. Inputs, outputs, coordinates, scales and indices stay wide."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -11,10 +11,14 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers, precision
 from halfpixel.graph.editing import cast_after, cast_before
 from halfpixel.graph.metadata import module_path
+from halfpixel.graph.values import label
 from halfpixel.shapes.specs import DType
 
 # The first opset in which Conv and pooling take bfloat16.
 BFLOAT16_OPSET = 22
+# The first in which Q and DQ take float16, and the smallest scale that float16 holds to within half a percent.
+HALF_SCALES_OPSET = 19
+SMALLEST_SCALE = 2.0**-17
 _FLOAT = ir.DataType.FLOAT
 _FLOAT16_LARGEST = float(np.finfo(np.float16).max)
 # A lone constant below this keeps fewer than four bits in float16.
@@ -29,35 +33,42 @@ class HalfPrecisionPass(Pass):
     Args:
         dtype: float16 or bfloat16.
         keep_fp32: Wildcards for the names, operators and module paths of nodes that stay wide.
+        lacking: The operators that the target doesn't have in that type.
     """
 
     needs = (resizes_are_marked, functions_are_inlined)
     gives = (resizes_are_marked,)
 
-    def __init__(self, dtype: DType, keep_fp32: Sequence[str] = ()) -> None:
+    def __init__(self, dtype: DType, keep_fp32: Sequence[str] = (), lacking: Collection[str] = ()) -> None:
         self._dtype = dtype
         self._half = ir.DataType.from_numpy(dtype.numpy)
         self._keep_fp32 = keep_fp32
+        self._lacking = lacking
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         opset = model.opset_imports[""]
         if self._dtype is DType.BF16 and opset < BFLOAT16_OPSET:
             raise HalfpixelError(f"bf16 needs opset {BFLOAT16_OPSET}, and the file has {opset}; use fp16")
         nodes = list(model.graph.all_nodes())
-        kept = _matching(nodes, self._keep_fp32) | precision.coordinate_arithmetic(nodes)
-        kept.update(filter(precision.is_pinned, nodes))
+        kept = matching(nodes, self._keep_fp32) | precision.coordinate_arithmetic(nodes)
+        kept.update(node for node in nodes if precision.is_pinned(node) or node.op_type in self._lacking)
         data = precision.data_values(model.graph)
 
-        casts = _Casts(self._half)
+        narrowed: dict[ir.Node, precision.Ends] = {}
         for node in nodes:
             ends = precision.Ends() if node in kept else self._narrowable_ends(model, node)
             inputs = [node.inputs[position] for position in ends.inputs]
-            if not (data.intersection(inputs) and all(map(self._can_hold, inputs))):
-                ends = precision.Ends()
+            if data.intersection(inputs) and all(map(self._can_hold, inputs)):
+                narrowed[node] = ends
+        _settle_quantised(nodes, narrowed, has_half_scales=self._dtype is DType.F16 and opset >= HALF_SCALES_OPSET)
+
+        casts = _Casts(self._half)
+        for node in nodes:
+            ends = narrowed.get(node, precision.Ends())
             casts.retype(node, ends)
             operator = markers.operator_of(node)
-            if ends.inputs and operator and (narrowed := operator.narrowed(self._dtype)):
-                markers.mark(model, node, narrowed)
+            if ends.inputs and operator and (in_half := operator.narrowed(self._dtype)):
+                markers.mark(model, node, in_half)
         casts.drop_unused_weights()
         return ir.passes.PassResult(model, modified=True)
 
@@ -78,7 +89,46 @@ class HalfPrecisionPass(Pass):
         return largest <= _FLOAT16_LARGEST and not vanishes
 
 
-def _matching(nodes: Sequence[ir.Node], patterns: Sequence[str]) -> set[ir.Node]:
+def _settle_quantised(
+    nodes: Sequence[ir.Node], narrowed: dict[ir.Node, precision.Ends], *, has_half_scales: bool
+) -> None:
+    """Give each DequantizeLinear the type of the layers that read it. A Cast between them would bar their fusion."""
+    dequantisers = [node for node in nodes if node.op_type == "DequantizeLinear"]
+    in_half = {node for node in dequantisers if has_half_scales and _holds_scale(node)}
+    while True:
+        wide_layers = {layer for node in dequantisers if node not in in_half for layer in _layers_behind(node)}
+        for layer in wide_layers:
+            narrowed.pop(layer, None)
+        unsettled = {
+            node
+            for node in in_half
+            if not narrowed.keys() >= set(node.successors()) or node.outputs[0].is_graph_output()
+        }
+        if not unsettled:
+            break
+        in_half -= unsettled
+    narrowed |= dict.fromkeys(in_half, precision.Ends([1], [0]))
+    for node in nodes:
+        if node.op_type == "QuantizeLinear" and node.successors() and in_half.issuperset(node.successors()):
+            narrowed[node] = precision.Ends([0, 1], [])
+
+
+def _layers_behind(node: ir.Node) -> list[ir.Node]:
+    """The learned layers that read a node's result, also through a change of its layout."""
+    readers = [
+        each
+        for near in node.successors()
+        for each in ([near, *near.successors()] if near.op_type == "Transpose" else [near])
+    ]
+    return [reader for reader in readers if reader.op_type in (*precision.LEARNED, "Transpose")]
+
+
+def _holds_scale(node: ir.Node) -> bool:
+    scale = ir.convenience.get_const_tensor(node.inputs[1]) if node.inputs[1] else None
+    return scale is not None and scale.dtype == _FLOAT and bool(np.all(scale.numpy() >= 0.99 * SMALLEST_SCALE))
+
+
+def matching(nodes: Sequence[ir.Node], patterns: Sequence[str]) -> set[ir.Node]:
     """The nodes that the patterns name. A pattern that names none is a mistake."""
     kept = set()
     for pattern in patterns:
@@ -90,7 +140,7 @@ def _matching(nodes: Sequence[ir.Node], patterns: Sequence[str]) -> set[ir.Node]
 
 
 def _names_of(node: ir.Node) -> tuple[str, ...]:
-    return node.name or "", node.op_type, module_path(node)
+    return label(node), node.op_type, module_path(node)
 
 
 class _Casts:

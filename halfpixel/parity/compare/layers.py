@@ -106,6 +106,11 @@ class Layers:
         culprit = next((twin for twin in (*wrong, *hidden) if self._can_be_blamed(twin, same)), None)
         return None if culprit is None else (culprit.node, self._trace[self._place_of(culprit, same)].location)
 
+    @property
+    def distances(self) -> dict[ir.Node, float]:
+        """How far each node's result is from the source's nearest tensor."""
+        return {twin.node: twin.distance for twin in self._twins}
+
     def by_module(self) -> list[LayerResult]:
         """For each of the source's modules, the last of its tensors for which a node stands."""
         first = self.first_difference([str(value.name) for value in self._model.graph.outputs])

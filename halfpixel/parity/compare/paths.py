@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from halfpixel.graph.precision import data_values, precision_of
+from halfpixel.graph.precision import data_values, is_quantised, precision_of
 from halfpixel.graph.traversal import contributors
 from halfpixel.graph.values import label
 from halfpixel.parity.compare.approximations import APPROXIMATED
@@ -28,6 +28,7 @@ class Path:
         can_jump: Whether one of them turns a small change of a float into a large one.
         is_ranked: Whether one picks rows by a score.
         approximates: Whether a runtime approximates one.
+        is_quantised: Whether one computes on quantised values.
     """
 
     output: str
@@ -36,6 +37,7 @@ class Path:
     can_jump: bool = True
     is_ranked: bool = True
     approximates: bool = False
+    is_quantised: bool = False
 
     def has(self, node: str | None) -> bool:
         return self.nodes is None or node is None or node in self.nodes
@@ -54,6 +56,7 @@ def paths_of(model: ir.Model) -> dict[str, Path]:
             can_jump=any(map(_can_jump, on_data)),
             is_ranked=any(node.op_type in _RANKINGS for node in on_data),
             approximates=any(node.op_type in APPROXIMATED for node in nodes),
+            is_quantised=is_quantised(nodes),
         )
     return paths
 

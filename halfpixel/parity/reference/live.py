@@ -10,13 +10,13 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.limits import MAX_TRIAL
 from halfpixel.parity.compare.arrays import widened
 from halfpixel.parity.reference import steps
-from halfpixel.parity.reference.inputs import Seeder
 from halfpixel.parity.reference.reruns import LiveReruns
 from halfpixel.parity.reference.trials import Trial, shapes_of
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType, is_numeric
 from halfpixel.sources.hidden import HiddenParts
+from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
 _TAME = "tamer seeded values were used, since the source {}; to choose them, add a range to the shape, as in 'in 0..1'"

@@ -17,7 +17,7 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, quietest_slice, widened
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.seeded import patches
+from halfpixel.shapes.seeded import is_discrete, patches
 from halfpixel.shapes.specs import DType, is_numeric, narrowest
 
 # A few runs are mostly enough. Now and then they all happen to miss the one direction in which a value is sensitive.
@@ -31,8 +31,6 @@ _ROUGHNESS_SHARE = 0.3
 _JUMP_PAIRS = 6
 # A large nudge has patches of about this many to an axis, since a model may average white noise away.
 _PATCHES = 12
-# Up to this many whole numbers are taken for sizes or counts.
-_MOST_SIZES = 8
 
 
 @dataclass(frozen=True)
@@ -114,12 +112,6 @@ def movable(inputs: Tensors) -> list[str]:
 def is_coarse(inputs: Tensors) -> bool:
     """Whether these inputs can be nudged only by whole levels, or not at all."""
     return all(inputs[name].dtype == np.uint8 for name in movable(inputs))
-
-
-def is_discrete(x: np.ndarray) -> bool:
-    """Whether an input is a mask or a few sizes, which a model may compare or truncate."""
-    is_mask = bool(np.all((x == 0) | (x == 1)))
-    return is_mask or (x.size <= _MOST_SIZES and bool(np.all(widened(x) % 1 == 0)))
 
 
 def measure_noise(rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *, is_coarse: bool) -> dict[str, Noise]:

@@ -74,6 +74,8 @@ def _test_case(row: Row, backend: Backend, report: Results) -> ElementTree.Eleme
         ElementTree.SubElement(case, "error", message=printable(row.detail))
     elif row.status is not Status.PASSED:
         ElementTree.SubElement(case, "skipped", message=printable(row.detail))
+    elif row.has_figures:
+        ElementTree.SubElement(case, "system-out").text = printable(row.detail)
     return case
 
 
@@ -90,7 +92,7 @@ def _layer_suite(report: Results) -> ElementTree.Element:
 def _verdict(report: Results) -> str:
     """The verdict's first words, with each precision below float32 that an output was held to."""
     outputs = report.of_artefact.outputs if report.of_artefact else []
-    halves = sorted({output.precision for output in outputs} & {DType.F16.value, DType.BF16.value})
+    halves = sorted({output.precision for output in outputs} & {DType.F16.value, DType.BF16.value, DType.S8.value})
     return _VERDICTS[report.status] + (f" in {' and '.join(halves)}" if halves else "")
 
 

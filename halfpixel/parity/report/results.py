@@ -107,6 +107,30 @@ class ResizeResult(_Part):
         return str(Location(self.path, self.line))
 
 
+class Figures(_Part):
+    """How near an output is to the source's, in what its user cares about.
+
+    Attributes:
+        cosine: The cosine similarity, if it has floats.
+        snr: The signal-to-noise ratio in decibels, if it has floats.
+        measure: "top-1 agreement", "mask IoU" or "boxes matched", if the output has such answers.
+        agreement: That measure, from 0 to 1.
+        answers: How many confident rows, pixels or boxes it was taken over.
+    """
+
+    cosine: float | None = None
+    snr: float | None = None
+    measure: str = ""
+    agreement: float | None = None
+    answers: int = 0
+
+    def __str__(self) -> str:
+        words = [] if self.cosine is None else [f"cosine {self.cosine:.5f}", f"SNR {self.snr:.1f} dB"]
+        if self.agreement is not None:
+            words.append(f"{self.measure} {self.agreement:.1%} over {self.answers}")
+        return ", ".join(words)
+
+
 class OutputResult(_Part):
     """One output on one set of inputs.
 
@@ -120,6 +144,7 @@ class OutputResult(_Part):
         cause: What differs, or why it wasn't compared.
         remedy: What would have it compared, if it wasn't.
         heat: The error across the output, if it failed.
+        figures: Its figures, if it is in half precision or quantised.
     """
 
     status: Status
@@ -131,6 +156,7 @@ class OutputResult(_Part):
     cause: str = ""
     remedy: str = ""
     heat: HeatMap | None = None
+    figures: Figures | None = None
 
 
 class LayerResult(_Part):

@@ -21,6 +21,7 @@ class Row:
     kind: str
     name: str
     detail: str
+    has_figures: bool = False
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}: {self.detail}" if self.kind else self.detail
@@ -34,19 +35,24 @@ def rows(backend: Backend) -> Iterator[Row]:
     for output in worst_trials(backend.outputs):
         count = sum(other.name == output.name for other in backend.outputs)
         trial = f"worst of {count}: {output.trial}" if count > 1 else output.trial
-        yield Row(output.status, "output", output.name, f"{_detail(output)}; {trial}")
+        detail = "; ".join(filter(None, [_detail(output), str(output.figures or ""), trial]))
+        yield Row(output.status, "output", output.name, detail, has_figures=output.figures is not None)
     for finding in backend.findings:
         yield Row(finding.status, "node", finding.node or "", finding.cause)
 
 
 def brief_rows(backend: Backend) -> list[Row]:
-    """What failed or is open, and then one row that counts what passed."""
+    """What failed, is open or has figures, and then one row that counts what passed."""
     every = list(rows(backend))
-    brief = [row for row in every if row.status is not Status.PASSED]
+    brief = [row for row in every if row.status is not Status.PASSED or row.has_figures]
     passed = Counter(row.kind for row in every if row.status is Status.PASSED)
     counts = " and ".join(_counted(count, kind) for kind, count in passed.items())
     if trials := {output.trial for output in backend.outputs if passed["output"]}:
-        counts += f", on {_counted(len(trials), 'set')} of inputs"
+        counts += (
+            ""
+            if any(output.precision == "int8" for output in backend.outputs)
+            else f", on {_counted(len(trials), 'set')} of inputs"
+        )
     return [*brief, Row(Status.PASSED, "", "", counts)] if counts else brief
 
 

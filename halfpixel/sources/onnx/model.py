@@ -16,8 +16,8 @@ from halfpixel.graph.crop_loops import crop_loops
 from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.metadata import RESIZE_INPUT_KEY, input_specs
 from halfpixel.graph.operators import Location
-from halfpixel.graph.precision import precision_of
-from halfpixel.graph.traversal import contributors
+from halfpixel.graph.precision import is_quantised, precision_of
+from halfpixel.graph.traversal import all_nodes, contributors
 from halfpixel.graph.values import declare, label, real_inputs
 from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
@@ -74,6 +74,10 @@ class OnnxSource(Source):
         model = inlined(self._model)
         infer_types(model)
         return precision_of(contributors(model.graph.outputs), model.graph.outputs)
+
+    @property
+    def is_quantised(self) -> bool:
+        return is_quantised(all_nodes(self._model))
 
     @property
     def checks_indices(self) -> bool:

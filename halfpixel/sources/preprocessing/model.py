@@ -69,6 +69,14 @@ class PreprocessedSource(Source):
         return self.model.precision
 
     @property
+    def newest_opset(self) -> int:
+        return self.model.newest_opset
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.model.is_quantised
+
+    @property
     def checks_indices(self) -> bool:
         return self.model.checks_indices
 

@@ -28,14 +28,14 @@ KERNELS = {
 OPERATORS = (*KERNELS, "ScaleAndTranslate", "CropAndResize")
 # The attributes that say how those operators sample.
 _SETTINGS = ("align_corners", "half_pixel_centers", "kernel_type", "antialias", "method", "extrapolation_value")
-_NEWEST_OPSET = 18
+NEWEST_OPSET = 18
 
 
 def export_marked(graph: Any, inputs: Sequence[str], outputs: Sequence[str], opset: int) -> ir.Model:
     """The frozen graph between these of its tensors, with each resize marked."""
     tf2onnx = require("tf2onnx", "halfpixel[tensorflow]", purpose="exporting a TensorFlow model")
-    if opset > _NEWEST_OPSET:
-        raise HalfpixelError(f"tf2onnx writes opset {_NEWEST_OPSET} at most, not {opset}, and so no bf16 either")
+    if opset > NEWEST_OPSET:
+        raise HalfpixelError(f"tf2onnx writes opset {NEWEST_OPSET} at most, not {opset}, and so no bf16 either")
     ledger = markers.Ledger[GraphNode]()
     with failing_as("tf2onnx can't convert the model"), keeping_size_arithmetic():
         proto, _ = tf2onnx.convert.from_graph_def(

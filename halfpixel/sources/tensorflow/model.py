@@ -56,6 +56,10 @@ class TensorFlowSource(Source):
         self._function = call
 
     @property
+    def newest_opset(self) -> int:
+        return marking.NEWEST_OPSET
+
+    @property
     def checks_indices(self) -> bool:
         return not tf.config.get_visible_devices("GPU")
 

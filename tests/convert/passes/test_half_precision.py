@@ -41,7 +41,9 @@ def test_nodes_and_weights_narrow_and_the_ends_stay():
 
 @pytest.mark.parametrize("constant", ["1e6", "1e-9"])
 def test_constant_that_float16_cannot_hold_keeps_its_node_wide(constant):
-    assert types_in(narrowed(CHAIN % constant)) == {"conv": HALF, "scale": FLOAT, "relu": HALF}
+    result = narrowed(CHAIN % constant)
+    assert types_in(result) == {"conv": HALF, "scale": FLOAT, "relu": FLOAT}
+    assert_close(run(result, x := noise(1, 1, 4, 4)) / float(constant), 0.5 * x, 1e-3)
 
 
 @pytest.mark.parametrize("pattern", ["scale", "sc*", "Mul"])

@@ -1,4 +1,4 @@
-"""bfloat16 for ONNX Runtime, which takes no such array from NumPy and has few such kernels on the CPU."""
+"""Half types for ONNX Runtime. Its CPU keeps float32 between nodes, and takes no bfloat16 array from NumPy."""
 
 import onnx_ir as ir
 
@@ -6,6 +6,7 @@ from halfpixel.graph.editing import cast_after, cast_before
 from halfpixel.graph.traversal import bodies_of
 
 _NARROW, _WIDE = ir.DataType.BFLOAT16, ir.DataType.FLOAT
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def with_float32_ends(model: ir.Model) -> ir.Model:
@@ -28,15 +29,15 @@ def with_float32_ends(model: ir.Model) -> ir.Model:
 
 
 def emulated(model: ir.Model) -> ir.Model:
-    """A copy that computes each node in float32, and rounds its result as bfloat16 would."""
+    """A copy of a typed model that computes each node in float32, and rounds its result as a GPU does."""
     model = model.clone()
-    for node in list(model.graph.all_nodes()):
-        if node.op_type in ("Cast", "Constant") or bodies_of(node):
+    for number, node in enumerate(list(model.graph.all_nodes())):
+        if node.op_type in ("Cast", "CastLike", "Constant", "ConstantOfShape") or bodies_of(node) or node.domain:
             continue
-        for position, value in enumerate(node.inputs):
-            if value is not None and value.dtype == _NARROW:
-                node.replace_input_with(position, cast_before(node, value, _WIDE, f"{node.name}/wide_{position}"))
-        for value in node.outputs:
-            if value.dtype == _NARROW:
-                cast_after(node, value, _WIDE, _NARROW)
+        halves = [(position, value) for position, value in enumerate(node.inputs) if value and value.dtype in _HALVES]
+        for position, value in halves:
+            node.replace_input_with(position, cast_before(node, value, _WIDE, f"{value.name}/wide_{number}_{position}"))
+        for value in node.outputs if halves else ():
+            if value.dtype in _HALVES:
+                cast_after(node, value, _WIDE, value.dtype)
     return model

@@ -2,6 +2,7 @@
 
 import glob
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +33,7 @@ class Overflow:
 
     @property
     def remedy(self) -> str:
-        flags = " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in self.patterns)
-        return f"convert with {flags} (keep_fp32={self.patterns})"
+        return f"convert with {as_flags(self.patterns)} (keep_fp32={self.patterns})"
 
 
 class OverflowScan:
@@ -46,9 +46,8 @@ class OverflowScan:
             value for node in graph if node.op_type != "Constant" for value in node.outputs if value.dtype == _HALF
         ]
         self._nodes = {value: [value.producer(), *value.consumers()] for value in self._watched}
-        # A resize is narrowed as a whole, before it has a form, so its nodes go by its name.
-        self._resize_names = {node: resize.name for resize in subgraphs.find(model) for node in resize.nodes}
-        _widen(model)
+        self._patterns = patterns_of(model)
+        widen(model)
         builder = NodeBuilder("halfpixel_scan", model.opset_imports[""])
         sizes = [np.abs(builder.tensor(value)) for value in self._watched]
         # An infinity that the model means, as in a mask, is no overflow.
@@ -58,21 +57,33 @@ class OverflowScan:
         graph.outputs.extend(peaks)
         self._runner = OnnxRuntimeRunner(model) if peaks else None
 
-    def run(self, feeds: Tensors) -> Overflow | None:
-        """The overflow on these inputs, if there is one."""
+    def run(self, feeds: Tensors, headroom: float = 1) -> Overflow | None:
+        """The overflow on these inputs, if there is one, or would be with values so many times as large."""
         if self._runner is None:
             return None
         wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
         peaks = zip(self._watched, self._runner.run(wide).values(), strict=True)
-        large = {value: float(peak) for value, peak in peaks if peak > _LARGEST}
+        large = {value: float(peak) for value, peak in peaks if peak * headroom > _LARGEST}
         nodes = [node for value in large for node in self._nodes[value] if node and node.op_type != "Cast"]
         if not nodes:
             return None
-        names = dict.fromkeys(self._resize_names.get(node, label(node)) for node in nodes)
-        return Overflow(label(nodes[0]), next(iter(large.values())), [glob.escape(name) for name in names])
+        patterns = dict.fromkeys(self._patterns[node] for node in nodes)
+        return Overflow(label(nodes[0]), next(iter(large.values())), list(patterns))
 
 
-def _widen(model: ir.Model) -> None:
+def patterns_of(model: ir.Model) -> dict[ir.Node, str]:
+    """The `keep_fp32` pattern for each node. A resize is narrowed as a whole, so its nodes go by its name."""
+    resizes = {node: resize.name for resize in subgraphs.find(model) for node in resize.nodes}
+    # A node that gives one of the graph's outputs is narrowed behind a Cast, and its own result is renamed.
+    names = {node: resizes.get(node, label(node)).removesuffix("/float16") for node in model.graph.all_nodes()}
+    return {node: glob.escape(name) for node, name in names.items()}
+
+
+def as_flags(patterns: Sequence[str]) -> str:
+    return " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in patterns)
+
+
+def widen(model: ir.Model) -> None:
     """Put float32 wherever the model has float16."""
     values = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
     for node in all_nodes(model):

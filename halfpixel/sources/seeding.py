@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.parity.reference.rounding import is_discrete
 from halfpixel.shapes import seeded
 from halfpixel.shapes.declaration import Tensors, Values
+from halfpixel.shapes.seeded import is_discrete
 from halfpixel.shapes.specs import DType, ValueRange
 from halfpixel.sources.source import Source
 
