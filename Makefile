@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The oracle of the tests. It is pinned so that a run means the same everywhere.
-TORCH := torch==2.13.0
+TORCH := torch==2.14.1 torchvision==0.29.1
 
-.PHONY: test quick lint demo bench gpu docs
+.PHONY: test quick lint demo bench zoo gpu docs
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -23,6 +23,12 @@ demo: .venv/demo
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
 
+# Its libraries stay out of the tests' environment. The page is written even if a model fails.
+zoo: .venv-zoo/done
+	rm -rf build/zoo
+	OMP_NUM_THREADS=1 YOLO_OFFLINE=true .venv-zoo/bin/pytest -q -n 2 --dist worksteal zoo; \
+	status=$$?; .venv-zoo/bin/python -m zoo.page && exit $$status
+
 # It runs in your own environment, since that is what it reports on.
 gpu:
 	$(PYTHON) -m benchmarks.gpu gpu-report.txt
@@ -34,9 +40,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet "$(TORCH)" -e ".[cpu,rtx,torch]"
+	$(BIN)/pip install --quiet $(TORCH) -e ".[cpu,rtx,torch]"
 	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet "$(TORCH)" -e ".[dev]"
+	$(BIN)/pip install --quiet $(TORCH) -e ".[dev]"
 	touch $@ .venv/demo
+
+.venv-zoo/done: pyproject.toml zoo/requirements.txt
+	$(PYTHON) -m venv .venv-zoo
+	.venv-zoo/bin/pip install --quiet $(TORCH) -r zoo/requirements.txt -e ".[cpu,rtx,transformers,timm]"
+	touch $@

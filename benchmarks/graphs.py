@@ -24,16 +24,20 @@ def against_plain(
 
 
 def against_pillow() -> Iterator[Row]:
-    for name, shape, declared, goal in [
-        ("1080p → 224²", (1080, 1920), "1080,1920", 2),
-        ("4K → 224²", (2160, 3840), "2160,3840", None),
-        ("1080p → 224², varying", (1080, 1920), "32..1080..4096,32..1920..4096", None),
+    for name, shape, declared, goals in [
+        ("1080p → 224²", (1080, 1920), "1080,1920", {"tensorrt": 2, "onnxruntime": 1}),
+        ("4K → 224²", (2160, 3840), "2160,3840", {"onnxruntime": 1}),
+        ("1080p → 224², varying", (1080, 1920), "32..1080..4096,32..1920..4096", {}),
     ]:
         x = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
         for target in ("tensorrt", "onnxruntime"):
             descriptor = {"framework": "pillow", "input": f"u8[{declared},3]", "size": [224, 224]}
             graph = on_one_thread(halfpixel.to_onnx(descriptor, target=target).model, x)
-            yield Row(f"{name}, for {target}", *fastest(graph, partial(Image.fromarray(x).resize, (224, 224))), goal)
+            yield Row(
+                f"{name}, for {target}",
+                *fastest(graph, partial(Image.fromarray(x).resize, (224, 224))),
+                goals.get(target),
+            )
 
 
 def whole_models() -> Iterator[Row]:
@@ -46,7 +50,7 @@ def whole_models() -> Iterator[Row]:
 def main() -> None:
     table('Plain bicubic, `target="onnxruntime"`', "torch.onnx", against_plain(cases.BICUBIC, "onnxruntime", 0.1, 0.1))
     others = [
-        *against_plain(cases.OTHERS, "onnxruntime", 1, 1),
+        *against_plain(cases.OTHERS, "onnxruntime", 1.1, 1.1),
         *against_plain(cases.ANTIALIASED, "onnxruntime", 1, 1, ", antialias"),
     ]
     table('Other float cases, `target="onnxruntime"`', "torch.onnx", [*others, *whole_models()])

@@ -37,7 +37,8 @@ _PARITY_FAILS = 1
 def main() -> None:
     """Convert models to ONNX and TensorRT with every resize exact, and check parity against the source.
 
-    SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name, module:name or hf:ID.
+    SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name or module:name,
+    or a model by name: hf:ID, timm:NAME or torchvision:NAME.
 
     Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when TensorRT refuses
     the graph, 3 when this machine lacks a package or a working GPU, and 4 on a fault in halfpixel.
@@ -53,6 +54,7 @@ def main() -> None:
 @click.option("--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes, operators or modules that stay in float32.")
 @click.option("--calibration", multiple=True, type=FILE, help="For int8: a folder of images, or an input file.")
 @click.option("--opset", type=int, default=18, show_default=True)
+@click.option("--keep-outputs", multiple=True, metavar="NAME,…", help="The only outputs that the graph gets.")
 @click.option("--input-names", multiple=True, metavar="NAME,…")
 @click.option("--output-names", multiple=True, metavar="NAME,…")
 @options.tensorrt
@@ -72,6 +74,7 @@ def convert(
     keep_fp32: tuple[str, ...],
     calibration: tuple[Path, ...],
     opset: int,
+    keep_outputs: tuple[str, ...],
     input_names: tuple[str, ...],
     output_names: tuple[str, ...],
     tensorrt: TensorRTFlags,
@@ -98,15 +101,19 @@ def convert(
             raise HalfpixelError(f"--engine conflicts with --target {target}, whose graph may be wrong in TensorRT")
         if not engine and build.are_given:
             raise HalfpixelError("--profile, --workspace and --timing-cache are for an engine; add --engine")
-        if not check and (reports.paths or checking.require_gpu or checking.layers):
-            raise HalfpixelError("--no-check conflicts with --require-gpu, with --layers and with the reports")
+        if not check and (reports.paths or checking.are_given or trials.only_given_inputs or trials.seed):
+            raise HalfpixelError("--no-check conflicts with the check's own options and with the reports")
+        if not conversion.target.builds_engines and (tensorrt.builder or tensorrt.plugins):
+            raise HalfpixelError(f"--builder and --plugins have no effect with --target {target}")
+        if not conversion.calibration and {checking.min_cosine, checking.min_snr, checking.min_agreement} != {None}:
+            raise HalfpixelError("--min-cosine, --min-snr and --min-agreement are for int8; add --precision int8")
         results = list(filter(None, [output, engine]))
         source.require_distinct(
             [*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache], calibration
         )
 
         job = workflow.Job(
-            source=source.parse(input_names, output_names),
+            source=source.parse(input_names, output_names, keep_outputs),
             conversion=conversion,
             onnx_path=output,
             engine_path=engine,

@@ -62,7 +62,9 @@ class SourceFlags:
     preprocess: str | None
     constant: tuple[str, ...]
 
-    def parse(self, input_names: Sequence[str] = (), output_names: Sequence[str] = ()) -> NamedSource:
+    def parse(
+        self, input_names: Sequence[str] = (), output_names: Sequence[str] = (), keep_outputs: Sequence[str] = ()
+    ) -> NamedSource:
         from halfpixel.parity.reference.loading import NamedSource
         from halfpixel.shapes.notation import parse_trtexec
         from halfpixel.sources.constants import parse_flag
@@ -73,7 +75,9 @@ class SourceFlags:
             raise HalfpixelError("--shape conflicts with --min-shapes, --opt-shapes and --max-shapes; use one way")
         shapes = parse_trtexec(*ends) if any(ends) else _shapes(self.shape)
         constants = dict(map(parse_flag, self.constant))
-        request = Request.parse(self.inputs or None, shapes, _names(input_names), _names(output_names), constants)
+        request = Request.parse(
+            self.inputs or None, shapes, _names(input_names), _names(output_names), constants, _names(keep_outputs)
+        )
         return NamedSource(self.source, request, self.preprocess)
 
     def require_distinct(self, outputs: Sequence[Path | None], also_read: Sequence[Path] = ()) -> None:
@@ -141,6 +145,10 @@ class CheckFlags:
     outputs: tuple[str, ...]
     layers: bool
     require_gpu: bool
+
+    @property
+    def are_given(self) -> bool:
+        return any(value is not False and value not in (None, ()) for value in vars(self).values())
 
     def parse(
         self, trials: TrialFlags, tensorrt: TensorRTFlags, target: str | None = None, precision: str | None = None

@@ -27,6 +27,7 @@ def to_onnx(
     keep_fp32: Sequence[str] = (),
     constants: Mapping[str, object] | None = None,
     calibration: object = None,
+    keep_outputs: Sequence[str] | None = None,
 ) -> OnnxResult:
     """Convert a model or a descriptor to ONNX with every resize exact, or repair an ONNX file.
 
@@ -43,12 +44,13 @@ def to_onnx(
         keep_fp32: Wildcards for the nodes, operators and modules that stay in float32.
         constants: Values for the inputs that are pinned, and which the graph then doesn't take, by name.
         calibration: For int8: a folder of images, or a list of input files.
+        keep_outputs: The only outputs that the graph gets, by the model's own names.
 
     Raises:
         HalfpixelError: An argument is wrong, or the model has no exact form.
     """
     options = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
-    request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
+    request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
     with blaming(source):
         return conversion.convert(load(source, request, preprocess), options)
 
@@ -65,6 +67,7 @@ def to_tensorrt(
     keep_fp32: Sequence[str] = (),
     constants: Mapping[str, object] | None = None,
     calibration: object = None,
+    keep_outputs: Sequence[str] | None = None,
     builder: str | None = None,
     profiles: Sequence[object] = (),
     workspace: int | str | None = None,
@@ -84,6 +87,7 @@ def to_tensorrt(
         keep_fp32: As for `to_onnx`.
         constants: As for `to_onnx`.
         calibration: As for `to_onnx`.
+        keep_outputs: As for `to_onnx`.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         profiles: The shapes of each optimisation profile. The default is one for the whole declaration.
         workspace: The builder's workspace limit, in bytes or as in "2G".
@@ -96,14 +100,15 @@ def to_tensorrt(
     """
     engine = EngineOptions.parse(builder, profiles, workspace, timing_cache, plugins)
     if isinstance(source, OnnxResult):
-        given = (example_inputs, shapes, preprocess, input_names, output_names, constants, calibration)
-        if not source.target.builds_engines or precision != "fp32" or any(value is not None for value in given):
+        given = (example_inputs, shapes, preprocess, input_names, output_names, constants, calibration, keep_outputs)
+        is_narrowed = precision != "fp32" or keep_fp32
+        if not source.target.builds_engines or is_narrowed or any(value is not None for value in given):
             raise HalfpixelError(
                 "a result of to_onnx builds as it is: make it for target='tensorrt', with all its options"
             )
         return EngineResult.build(source, engine.within(source.declaration))
     options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32, calibration=calibration)
-    request = Request.parse(example_inputs, shapes, input_names, output_names, constants)
+    request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
     with blaming(source):
         loaded = load(source, request, preprocess)
         # A bad profile is refused before the conversion's long work.

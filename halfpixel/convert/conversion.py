@@ -16,7 +16,7 @@ from halfpixel import progress
 from halfpixel.convert.decisions import Decision
 from halfpixel.convert.lowering import Context, lowering_of
 from halfpixel.convert.mending import nodes_to_keep
-from halfpixel.convert.options import ConversionOptions
+from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
 from halfpixel.convert.passes.base import Log, run_passes
 from halfpixel.convert.passes.bound_sizes import BoundSizesPass
 from halfpixel.convert.passes.declare_shapes import DeclareShapesPass
@@ -33,11 +33,13 @@ from halfpixel.convert.quantising import quantise
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
+from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.runtimes.overflow import as_flags
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
+from halfpixel.sources.onnx import ultralytics
 from halfpixel.sources.preprocessing.model import PreprocessedSource
 from halfpixel.sources.source import Source
 
@@ -72,6 +74,10 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision]:
 def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
     """The export, and its model with a marker on each resize."""
     export = source.export(_opset(source, options))
+    if export.origin is Origin.FILE and options.opset not in (DEFAULT_OPSET, export.model.opset_imports.get("")):
+        raise HalfpixelError("opset has no effect on an ONNX file, which keeps its own; leave it out")
+    if source.request.keep_outputs:
+        store_kept_outputs(export.model, source.request.keep_outputs)
     if export.uneven_if and not options.target.has_uneven_if:
         raise HalfpixelError(f"{export.uneven_if}, or use --target onnxruntime")
     log = Log(notes=list(export.notes))
@@ -153,5 +159,6 @@ def _writing(source: Source, export: Export, options: ConversionOptions, log: Lo
     if is_ours:
         yield RemoveUnusedNodesPass()
     has_values = any(spec.values for spec in source.declaration.specs.values())
-    if is_ours or has_values or source.request.constants or isinstance(source, PreprocessedSource):
+    is_declared = has_values or source.request.constants or ultralytics.has_written(export.model)
+    if is_ours or is_declared or isinstance(source, PreprocessedSource):
         yield DeclareShapesPass(source.declaration, renames_lengths=is_ours)

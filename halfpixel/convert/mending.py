@@ -1,6 +1,6 @@
 """Find the fewest nodes that must stay in float32, where half precision overflows or loses a result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +11,7 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.editing import infer_types
 from halfpixel.graph.precision import data_values
+from halfpixel.graph.traversal import contributors
 from halfpixel.runtimes import half_types
 from halfpixel.runtimes.observing import ValueObserver
 from halfpixel.runtimes.overflow import OverflowScan, patterns_of
@@ -31,6 +32,7 @@ _LOST = {DType.F16: 0.02, DType.BF16: 0.1}
 _GROWTH = 8
 _MOST_ROUNDS = 8
 _MOST_PRUNED = 32
+_MOST_BEFORE = 16
 
 
 def nodes_to_keep(source: Source, narrow: Narrow, wide: ir.Model, dtype: DType) -> list[str]:
@@ -87,7 +89,7 @@ class _Loss:
         for _ in range(_MOST_ROUNDS):
             if self._is_enough(kept):
                 return self._pruned(kept)
-            more = [pattern for pattern in self._suspects(kept) if pattern not in kept]
+            more = self._suspects(kept)
             if not more:
                 break
             kept += more
@@ -105,7 +107,7 @@ class _Loss:
         return max(self._noise(self._outputs, found).values(), default=0) <= self._lost
 
     def _suspects(self, kept: Sequence[str]) -> list[str]:
-        """All nodes that underflow, or else the first that makes much of the noise. Their neighbours come with them."""
+        """Further patterns: for all nodes that underflow, or else the first noisy one, with their neighbours."""
         model = _typed(self._narrow(kept))
         data, shared = data_values(model.graph), {value.name for node in self._wide.graph for value in node.outputs}
         values = [value for node in model.graph for value in node.outputs if value in data and value.name in shared]
@@ -117,8 +119,14 @@ class _Loss:
             noise = self._noise(wanted, self._values(half_types.emulated(model), names))
             nodes = _around(_first_noisy(model.graph, noise, self._lost))
         patterns = patterns_of(model)
-        computing = [node for node in nodes if node.outputs[0] in data and node.op_type != "Cast"]
-        return list(dict.fromkeys(patterns[node] for node in computing))
+
+        def new_patterns(nodes: Iterable[ir.Node]) -> list[str]:
+            computing = [node for node in nodes if node.outputs[0] in data and node.op_type != "Cast"]
+            return list(dict.fromkeys(patterns[node] for node in computing if patterns[node] not in kept))
+
+        # A node such as the Sin of a large angle magnifies each rounding on the way to it.
+        before = contributors(node.outputs[0] for node in nodes)
+        return new_patterns(nodes) or new_patterns(node for node in model.graph if node in before)[-_MOST_BEFORE:]
 
     def _values(self, model: ir.Model, names: Sequence[str]) -> Tensors:
         values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)

@@ -47,6 +47,8 @@ class ConversionOptions:
         options = cls(target_named(target), precision_named(precision), opset, as_names(keep_fp32))
         if not isinstance(opset, int) or opset not in _OPSETS:
             raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
+        if options.keep_fp32 and options.precision is DType.F32:
+            raise HalfpixelError("keep_fp32 has no effect in fp32; add --precision fp16, bf16 or int8")
         if options.precision is DType.S8 and not calibration:
             raise HalfpixelError("int8 needs real inputs to calibrate on; add --calibration FOLDER, or calibration=")
         if options.precision is not DType.S8 and calibration:

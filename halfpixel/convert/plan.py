@@ -63,6 +63,8 @@ class Take:
     table_source: TableSource
     # Bring the axis to the front first, so that whole rows are copied and not single elements.
     rotates: bool = False
+    # GatherElements with an index for each output element, which is quicker on the last axis than a Gather.
+    by_element: bool = False
 
     def __str__(self) -> str:
         return "Gather"
@@ -82,6 +84,11 @@ class Band:
     unrolled: bool = False
     # Fixed-point weights are split into bytes, whose sums float32 holds exactly, so that MatMul can do the work.
     bytewise: bool = False
+
+    @property
+    def in_blocks(self) -> bool:
+        """Whether a few outputs at a time are a dense matrix on a slice. Integers have no NaN for that to spread."""
+        return self.bytewise and self.table_source is TableSource.CONSTANT
 
     def __str__(self) -> str:
         return "Gather + weighted sum"

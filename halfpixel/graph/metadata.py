@@ -1,7 +1,7 @@
 """What halfpixel writes into an ONNX file's metadata. Users keep these files, so the keys are fixed for good."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -19,11 +19,21 @@ MODULE_KEY = "halfpixel.module"
 # On the model: a JSON object with each input's declared shape, and another with those that declare their values too.
 _SHAPES_KEY = "halfpixel.shapes"
 _VALUES_KEY = "halfpixel.values"
+# On the model: the source's names of the only outputs that were asked for, one to a line.
+_KEPT_KEY = "halfpixel.kept_outputs"
 
 
 def module_path(node: ir.Node) -> str:
     """The path of the module that the node came from, or nothing."""
     return node.metadata_props.get(MODULE_KEY, "")
+
+
+def store_kept_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    model.metadata_props[_KEPT_KEY] = "\n".join(names)
+
+
+def kept_outputs(model: ir.Model) -> tuple[str, ...]:
+    return tuple(model.metadata_props.get(_KEPT_KEY, "").splitlines())
 
 
 def store_input_specs(model: ir.Model, specs: Mapping[str, TensorSpec]) -> None:

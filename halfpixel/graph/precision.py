@@ -40,7 +40,13 @@ def coordinate_arithmetic(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     """The nodes that work out coordinates or boxes, which half precision would move by whole pixels."""
     readers = [node for node in nodes if node.op_type in _COORDINATE_INPUTS]
     coordinates = [node.inputs[_COORDINATE_INPUTS[node.op_type]] for node in readers]
-    return upstream(coordinates, stops_at=lambda node: node.op_type in (*LEARNED, "Shape"))
+    found = upstream(coordinates, stops_at=lambda node: node.op_type in (*LEARNED, "Shape"))
+    # A sum with a coordinate is one too. RAFT's flow is the difference of two, which nothing samples at.
+    holds_data = data_values(nodes[0].graph) if found and nodes[0].graph else set()
+    for node in nodes if found else ():
+        if node.op_type in ("Add", "Sub") and any(x in holds_data and x.producer() in found for x in node.inputs if x):
+            found.add(node)
+    return found
 
 
 def data_values(graph: ir.Graph) -> set[ir.Value | None]:

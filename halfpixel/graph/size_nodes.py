@@ -5,6 +5,7 @@ computed in exact fractions, and a stored table corrects it wherever float64 com
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -27,10 +28,11 @@ _HIDE_BOUNDS = (Op.SUBTRACT, Op.MODULO, *ROUNDINGS)
 
 
 class SizeWriter:
-    """Computes sizes from the lengths of a graph's inputs, at the start of the graph."""
+    """Computes sizes at the start of a graph. The algebra declares these of its `inputs`, or else all."""
 
-    def __init__(self, graph: ir.Graph, algebra: Algebra) -> None:
+    def __init__(self, graph: ir.Graph, algebra: Algebra, inputs: Sequence[ir.Value] = ()) -> None:
         self._graph = graph
+        self._inputs = inputs or graph.inputs
         self.algebra = algebra
         self._builder = NodeBuilder("size", graph.opset_imports[""], taken=names_in(graph.all_nodes()))
         self._written: dict[Formula, Array] = {}
@@ -76,7 +78,7 @@ class SizeWriter:
 
     def _variable(self, name: str) -> Array:
         """A variable, from the first axis that has it."""
-        for value, spec in zip(self._graph.inputs, self.algebra.declaration.specs.values(), strict=True):
+        for value, spec in zip(self._inputs, self.algebra.declaration.specs.values(), strict=True):
             for axis, dim in enumerate(spec.dims):
                 if dim.variable and dim.variable.name == name:
                     power = quotient(self._builder.length(self._builder.tensor(value), axis), dim.factor)

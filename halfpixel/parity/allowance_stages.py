@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from halfpixel.parity.compare import approximations
-from halfpixel.parity.compare.arrays import magnitudes, quietest_slice
+from halfpixel.parity.compare.arrays import magnitudes, quietest_slice, with_whole_slices
 from halfpixel.parity.compare.outputs import Allowance, Undecided
 from halfpixel.parity.compare.paths import Path
 from halfpixel.parity.compare.rules import GivenTolerance
@@ -109,7 +109,12 @@ class AllowanceStages:
             return Undecided(jumps.sizes.get(name, np.zeros(())), allowances.most_in_tail(count), is_ranked=False)
         is_capped = jumps.is_coarse or name not in jumps.sizes
         most = allowances.most_flipped(count, path.precision) if is_capped else None
-        return Undecided(jumps.sizes.get(name), most, path.is_ranked)
+        sizes = jumps.sizes.get(name)
+        is_float = DType.of(self._own.outputs[name].dtype).is_float
+        if sizes is not None and is_float and path.precision.is_half and not path.is_ranked:
+            # One flip in a mask moves all of a query's values, and the nudges may happen to leave a few.
+            sizes = with_whole_slices(sizes)
+        return Undecided(sizes, most, path.is_ranked)
 
     def _difference(self, path: Path) -> float:
         return sum(each.relative for each in self._effects.differences if path.has(each.node))

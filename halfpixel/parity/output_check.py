@@ -7,7 +7,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.parity.allowance_stages import AllowanceStages
-from halfpixel.parity.compare.arrays import magnitudes, widened
+from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, widened
 from halfpixel.parity.compare.figures import figures_of
 from halfpixel.parity.compare.outputs import REAL_INPUTS, Allowance, compare
 from halfpixel.parity.compare.paths import Path
@@ -17,7 +17,7 @@ from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.trials import Trial
 from halfpixel.parity.report.results import OutputResult, Status
 from halfpixel.parity.resize_check import Effects
-from halfpixel.resize.allowances import for_underflow
+from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, TensorSpec, is_numeric, narrowest
 from halfpixel.similarity import Tally
@@ -129,9 +129,10 @@ class OutputCheck:
             return compare(blank, found, Allowance(wanted, np.zeros(())))
         result, allowance = _first_that_explains(self._stages.measured(source, path), blank, found)
         if result.status is Status.PASSED and result.error and _would_pass_zeros(blank, allowance):
-            # Tiny values may have been kept in float32, and then need no allowance for underflow.
-            tight = replace(allowance, per_value=np.abs(allowance.per_value - for_underflow(path.precision)))
-            if (kept := compare(blank, found, tight)).status is Status.PASSED and not _would_pass_zeros(blank, tight):
+            # The nodes that would lose the output may have been kept in float32.
+            largest = loudest_slice(magnitudes(allowance.expected))
+            tight = replace(allowance, per_value=allowances.capped(allowance.per_value, largest), undecided=None)
+            if path.precision.is_half and (kept := compare(blank, found, tight)).status is Status.PASSED:
                 return kept
             cause = f"rounding in {path.precision.value} is as large as its values, so zeros would pass too"
             return _not_compared(blank, cause, "convert in a wider precision, or give a tolerance with --atol")

@@ -4,16 +4,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from halfpixel.convert.trial_build import TrialBuild
-from halfpixel.errors import UnavailableError
+from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph.metadata import kept_outputs
+from halfpixel.graph.precision import is_quantised
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.audit import audit
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.checking import Check, run_checks
+from halfpixel.parity.compare.figures import Floors
 from halfpixel.parity.conclusion import conclude
 from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.parity.reference.recording import Recording
 from halfpixel.parity.reference.trials import Reference
 from halfpixel.parity.report import Report
 from halfpixel.parity.report.results import Backend, Role, Status
@@ -23,6 +27,7 @@ from halfpixel.runtimes.tensorrt import builder, products
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import DType
 
 _NO_GPU = "a GPU is required, and the CUDA driver offers none; see: halfpixel doctor"
 
@@ -75,7 +80,11 @@ def verdict_on(
             inputs = engine.runner.specs()
             halves = [spec.dtype for spec in inputs.values() if spec.dtype.is_half]
             options = replace(options, precision=options.precision or next(iter(halves), None))
-        reference = source.open(inputs, only_given=options.only_given_inputs, seed=options.seed)
+        kept = kept_outputs(artefact.onnx.model) if artefact.onnx else ()
+        _require_effect(options, artefact)
+        reference = source.open(inputs, only_given=options.only_given_inputs, seed=options.seed, kept=kept)
+        if isinstance(reference, Recording) and kept and not options.rules.only:
+            options = replace(options, rules=replace(options.rules, only=kept))
 
         loaded = [engine] if engine else []
         audits: list[Backend] = []
@@ -115,6 +124,14 @@ def verdict_on(
 
     is_short = options.require_gpu and report.status is not Status.FAILED
     return Verdict(report, _shortfall(deployed) if is_short and deployed else None)
+
+
+def _require_effect(options: CheckOptions, artefact: Artefact) -> None:
+    has_figures = options.precision is DType.S8 or (
+        artefact.onnx and is_quantised(artefact.onnx.model.graph.all_nodes())
+    )
+    if options.floors != Floors() and not has_figures:
+        raise HalfpixelError("min_cosine, min_snr and min_agreement have no effect: they judge a quantised graph")
 
 
 def _close_later(cleanup: ExitStack, *loaded: Loaded | None) -> None:

@@ -124,6 +124,8 @@ _TIMES_DIFFERENCE = 4
 APPROXIMATION = 2.0**-22
 # The most that this may come to in an output, relative to its channel. A logarithm behind a Sigmoid amplifies it.
 MOST_APPROXIMATION = 2.0**-16
+# Where half precision could lose an output altogether, a graph that comes this near has kept it.
+_MOST_IN_HALF = 1 / 32
 # Past this, a sum is too far off to be deployed, whatever the reason.
 _MOST_FOR_SUMS = 1e-3
 # A nudge that also redraws the rounding of a large sum of which the input is a small part, as behind a large bias.
@@ -158,6 +160,12 @@ def guessed_noise(typical: np.ndarray, largest: np.ndarray, precision: DType) ->
     return np.asarray(nudge_for(precision) * np.minimum(_GUESS_OF_TYPICAL * typical, _GUESS_OF_LARGEST * largest))
 
 
+def unseen_noise(sizes: np.ndarray, measured_in: DType) -> np.ndarray:
+    """A stand-in for the noise of values that no nudge moves, and whose roundings are therefore never drawn anew."""
+    # A box near the image's edge is a difference of larger numbers, whose last places it has.
+    return np.asarray(sizes * (0 if measured_in.is_half else 2 * nudge_for(measured_in)))
+
+
 def for_jump(noise: np.ndarray, measured_in: DType, nudge: float) -> np.ndarray:
     """How far from where it was a nudge and its opposite together may leave a value that moves smoothly."""
     return np.asarray(noise * (_JUMP * nudge / nudge_for(measured_in)))
@@ -169,12 +177,14 @@ def for_values(
     """How far floats of these `sizes` may be off. `difference` is the relative one of the resizes in front."""
     times = _TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE
     scale = times * noise_scale(measured_in, computed_in) + _TIMES_DIFFERENCE * difference / nudge_for(measured_in)
-    return np.asarray(noise * scale + times * sizes * computed_in.epsilon / 2 + for_underflow(computed_in))
+    # Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores.
+    last_place = sizes * computed_in.epsilon / 2 + computed_in.smallest
+    return np.asarray(noise * scale + times * last_place)
 
 
-def for_underflow(computed_in: DType) -> float:
-    """Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores."""
-    return (_TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE) * computed_in.smallest
+def capped(allowed: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """An allowance in half precision that zeros don't pass, given the `largest` size in each value's channel."""
+    return np.asarray(np.minimum(allowed, _MOST_IN_HALF * largest))
 
 
 def for_sums(sizes: np.ndarray, typical: np.ndarray, terms: int) -> np.ndarray:

@@ -214,6 +214,15 @@ class Resize:
         switches = tuple(replace(switch, resize=switch.resize.at(shape)) for switch in self.switches)
         return replace(self, input=spec, switches=switches).settled()
 
+    def batched(self, batch: Dim) -> Resize:
+        """The same resize of each image in a batch, which is a new first axis."""
+        return replace(
+            self,
+            input=TensorSpec(self.input.dtype, (batch, *self.input.dims)),
+            axes=tuple(replace(axis, index=axis.index + 1) for axis in self.axes),
+            switches=tuple(replace(switch, resize=switch.resize.batched(batch)) for switch in self.switches),
+        )
+
     def tables(self) -> dict[int, Table]:
         """The tables of the axes whose sizes are known."""
         extents = {axis: self.known_extent(axis) for axis in self.axes}

@@ -12,7 +12,7 @@ import numpy as np
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_AXIS
-from halfpixel.resize.arrays import Array, cast, floor_index, is_known, quotient, remainder
+from halfpixel.resize.arrays import Array, cast, floor_index, is_known, quotient
 from halfpixel.shapes.specs import UNKNOWN, Dim, DType
 
 # The largest denominator of a fraction that is tried in place of a scale.
@@ -144,8 +144,6 @@ class FitRounding(Enum):
 
     ONNX = auto()  # A float32 scale, which the coordinates follow; halves go up.
     TENSORFLOW = auto()  # A float32 scale; halves go to even.
-    FLOOR = auto()  # The shortest-edge rule of torchvision and transformers.
-    NEAREST = auto()  # Letterboxing; halves go to even, as with Python's round().
 
 
 @dataclass(frozen=True)
@@ -160,19 +158,11 @@ class KeepAspect:
         n = lengths.shape[axis]
         ratios = [(cast(lengths.resolve(size), np.int64), lengths.shape[other]) for other, size in self.box]
         numerator, denominator = reduce(self._deciding_ratio, ratios)
-        if self.rounding in (FitRounding.ONNX, FitRounding.TENSORFLOW):
-            scale = cast(numerator, np.float32) / cast(denominator, np.float32)
-            unrounded = scale * cast(n, np.float32)
-            if self.rounding is FitRounding.ONNX:
-                return Extent(n, floor_index(unrounded + 0.5), scale, lengths)
-            return Extent(n, cast(np.rint(unrounded), np.int64), None, lengths)
-        size = quotient(n * numerator, denominator)
-        if self.rounding is FitRounding.NEAREST:
-            twice_rest = 2 * (n * numerator - size * denominator)
-            # Adding the size's parity tips an exact half upwards only from an odd size.
-            rounds_up = twice_rest + remainder(size, 2) > denominator
-            size = size + cast(rounds_up, np.int64)
-        return Extent(n, np.maximum(size, 1), None, lengths)
+        scale = cast(numerator, np.float32) / cast(denominator, np.float32)
+        unrounded = scale * cast(n, np.float32)
+        if self.rounding is FitRounding.ONNX:
+            return Extent(n, floor_index(unrounded + 0.5), scale, lengths)
+        return Extent(n, cast(np.rint(unrounded), np.int64), None, lengths)
 
     def _deciding_ratio(self, a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         """Of two `(numerator, denominator)` pairs, the smaller to fit inside, and the larger to fit around."""

@@ -23,7 +23,10 @@ _XLA = re.compile(r"(?P<dtype>[\w.]*)\s*\[(?P<dims>[^][]*)\]\s*(?:\{(?P<layout>[
 _PARENTHESES = re.compile(r"(?:shape\s*)?\((?P<inside>.*)\)", re.IGNORECASE | re.DOTALL)
 _BRACKET_OR_COMMA = re.compile(r"[][(){}]|,")
 # A name may hold colons itself, as TensorFlow's do.
-_NAMED = re.compile(r"(?P<name>[^][(]+?)\s*[:=]\s*(?P<shape>[\w.]*\s*[\[(].*|[^][(:=]+)")
+# Without brackets, a sign behind a comma belongs to a dimension, as in `1,3,32*H=2..10`.
+_NAMED = re.compile(
+    r"(?P<name>[^][(,*]+?|[^][(]+?(?=.*[\[(]))\s*[:=]\s*(?P<shape>[\w.]*\s*[\[(].*|[^][(:=]+(?:,[^][(:]*)?)"
+)
 # `0..255`, `-1.5..1.5` or `3`.
 _REAL = r"[-+−]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
 _VALUES = re.compile(rf"(?P<low>{_REAL})(?:\s*\.\.\s*(?P<high>{_REAL}))?", re.IGNORECASE)

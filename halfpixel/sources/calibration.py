@@ -37,8 +37,9 @@ class Calibration:
     def inputs(self, source: Source) -> Iterator[tuple[float, Tensors]]:
         """Each set of inputs, with the share of the files that came before it."""
         for number, path in enumerate(self.paths):
-            with located(str(path)):
-                sets = [source.fitted(examples) for examples in sets_of(path)]
+            given = sets_of(path)
+            with located(f"calibrating on {path}"):
+                sets = list(map(source.fitted, given))
             yield from ((number / len(self.paths), inputs) for inputs in sets)
 
 

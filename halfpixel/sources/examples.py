@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from halfpixel import archives, files
-from halfpixel.errors import HalfpixelError, failing_as, require
+from halfpixel.errors import HalfpixelError, failing_as
+from halfpixel.sources.images import IMAGE_SUFFIXES, ImageFile
 
-_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 # A folder's JSON files are seldom inputs, so those count only when they are named.
-INPUT_SUFFIXES = (*_IMAGES, ".npy", ".npz")
+INPUT_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
 
 # One set of a model's arguments, by name or by position. They are any framework's tensors, and may be nested.
 Examples = Mapping[str, object] | tuple[object, ...]
@@ -47,10 +47,8 @@ def as_array(value: Any) -> np.ndarray:
 def read_array(path: Path) -> np.ndarray:
     """The array in a `.npy` file, or an image's pixels as RGB."""
     files.require_content(path)
-    if path.suffix.lower() in _IMAGES:
-        pillow = require("PIL.Image", "halfpixel[images]", purpose="reading an image")
-        with failing_as(f"{path} is not an image"), pillow.open(path) as image:
-            return np.asarray(image.convert("RGB"))
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return ImageFile(path).pixels()
     with failing_as(f"{path} is not a plain array from numpy.save"):
         # Mapping the file checks its length before anything is allocated.
         return _native(np.array(np.lib.format.open_memmap(path, mode="r")))
@@ -59,7 +57,9 @@ def read_array(path: Path) -> np.ndarray:
 def _read(path: Path) -> list[Examples]:
     """The sets of inputs in one file. Only Polygraphy's may hold several."""
     suffix = path.suffix.lower()
-    if suffix == ".npy" or suffix in _IMAGES:
+    if suffix in IMAGE_SUFFIXES:
+        return [(ImageFile(path),)]
+    if suffix == ".npy":
         return [(read_array(path),)]
     if suffix == ".npz":
         arrays = {name: _native(array) for name, array in archives.read_npz(path).items()}

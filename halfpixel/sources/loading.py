@@ -15,10 +15,13 @@ from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
-from halfpixel.sources import hub, importing
+from halfpixel.sources import importing
 from halfpixel.sources.descriptor.model import DescriptorSource
+from halfpixel.sources.hubs import HubModel
+from halfpixel.sources.onnx import ultralytics
 from halfpixel.sources.onnx.model import OnnxSource
 from halfpixel.sources.preprocessing.model import PreprocessedSource
+from halfpixel.sources.preprocessing.reading import read_preprocess
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
@@ -31,7 +34,9 @@ _RELAX_HEADER = re.compile(rb'"root_index"|"ir\.IRModule"')
 def load(source: object, request: Request, preprocess: object = None) -> Source:
     """Any source that the manual lists, as an object or as on the command line, behind its pipeline if it has one."""
     if preprocess is not None:
-        return PreprocessedSource(lambda inner: load(source, inner), request, _with_processor(source, preprocess))
+        steps, processor = read_preprocess(preprocess, lambda: _own_preprocessing(source))
+        return PreprocessedSource(lambda inner: load(source, inner), request, steps, processor)
+    request = request.with_pixels()
     if isinstance(source, str) and baracuda.is_debug_text(source):
         return DescriptorSource(source, request)
     if isinstance(source, str | os.PathLike):
@@ -39,21 +44,26 @@ def load(source: object, request: Request, preprocess: object = None) -> Source:
     return _from_object(source, request, type(source).__name__)
 
 
-def _with_processor(source: object, preprocess: object) -> object:
-    """The model's own image processor in place of "auto"."""
-    if not (isinstance(preprocess, str) and preprocess.strip().lower() == "auto"):
-        return preprocess
-    name = hub.name_in(source) if isinstance(source, str) else None
-    if name is None:
+def _own_preprocessing(source: object) -> object:
+    """What "auto" stands for."""
+    if named := HubModel.named_by(source):
+        return named.preprocessing()
+    model = None
+    if isinstance(source, onnx.ModelProto):
+        model = onnx_files.from_proto(source)
+    elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
+        model = onnx_files.load(Path(source).expanduser())
+    if model is None or not ultralytics.has_written(model):
         raise HalfpixelError(
-            "preprocess 'auto' takes the image processor of an hf:ID source; for others give a pipeline"
+            "preprocess 'auto' is for hf:, timm: and torchvision: sources, and for ONNX files from Ultralytics; "
+            "for others give a pipeline"
         )
-    return hub.load_processor(name)
+    return ultralytics.pipeline_of(model)
 
 
 def _from_text(text: str, request: Request) -> Source:
-    if (name := hub.name_in(text)) is not None:
-        return hub.load_model(name, request)
+    if named := HubModel.named_by(text):
+        return named.load(request)
     path = Path(text).expanduser()
     # Path.exists and Path.is_dir raise on a name that is too long for a file.
     if not os.path.exists(path) and importing.is_reference(text):  # noqa: PTH110

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from halfpixel.errors import HalfpixelError, located
+from halfpixel.errors import HalfpixelError, located, suggest
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.constants import Constants, parse_constants
-from halfpixel.sources.examples import Examples, sets_of
+from halfpixel.sources.examples import Examples, as_array, sets_of
+from halfpixel.sources.images import ImageFile
 
+Output = TypeVar("Output")
 # The declared shapes, by input name or by position.
 Shapes = Mapping[str, TensorSpec] | tuple[TensorSpec, ...]
 
@@ -26,6 +28,7 @@ class Request:
         shapes: The declared shapes.
         input_names: New names for the first inputs, in order.
         output_names: New names for the first outputs, in order.
+        keep_outputs: The only outputs that count, by the model's own names. They are picked before they are renamed.
         constants: The inputs that are pinned. Whatever goes by position counts only the others.
         artefact_inputs: The inputs of an artefact under check. They stand in for shapes that aren't declared.
     """
@@ -35,6 +38,7 @@ class Request:
     shapes: Shapes | None = None
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    keep_outputs: tuple[str, ...] = ()
     constants: Constants = field(default_factory=dict)
     artefact_inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
 
@@ -46,6 +50,7 @@ class Request:
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
         constants: object = None,
+        keep_outputs: Sequence[str] | None = None,
     ) -> Request:
         """The API's arguments of these names, in any form that the manual allows. Input files are read here."""
         sets = sets_of(example_inputs)
@@ -55,12 +60,25 @@ class Request:
             shapes=None if shapes is None else _parsed(shapes),
             input_names=as_names(input_names),
             output_names=as_names(output_names),
+            keep_outputs=as_names(keep_outputs),
             constants=parse_constants(constants),
         )
 
     def __post_init__(self) -> None:
         if isinstance(self.shapes, Mapping) and (both := [name for name in self.shapes if name in self.constants]):
             raise HalfpixelError(f"input '{both[0]}' is both declared and pinned; give it a shape or a constant")
+
+    def kept(self, outputs: dict[str, Output]) -> dict[str, Output]:
+        """The outputs that are asked for, in that order."""
+        for name in self.keep_outputs:
+            if name not in outputs:
+                raise HalfpixelError(f"the model has no output '{name}' to keep; {suggest(name, outputs)}")
+        return {name: outputs[name] for name in self.keep_outputs} or outputs
+
+    def with_pixels(self) -> Request:
+        """The request for a model without a pipeline, which gets an image file as RGB."""
+        is_image = isinstance(self.examples, tuple) and any(isinstance(x, ImageFile) for x in self.examples)
+        return replace(self, examples=tuple(map(as_array, self.examples or ()))) if is_image else self
 
     def unpinned(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.constants]

@@ -173,6 +173,7 @@ class Source(ABC):
             own[name] = tensor
         if not own:
             raise HalfpixelError("the model returns no tensor")
+        own = self.request.kept(own)
         names = renamed(list(own), self.request.output_names, "output")
         if shared := set(names) & set(self.declaration.specs):
             raise HalfpixelError(f"'{shared.pop()}' names both an input and an output")

@@ -12,7 +12,7 @@ from torch import nn
 import halfpixel
 from halfpixel.testing import assert_parity
 from tests.sources.support import Lambda
-from tests.support import command, noise, operators
+from tests.support import assert_close, command, noise, operators, run
 
 SHAPE = "f32[1,4,16,16]"
 MODEL = """
@@ -118,3 +118,13 @@ def test_output_that_is_too_small_for_float16_is_kept_and_decided():
     model = between_convolutions(lambda x: x * 1e-3 * 1e-3 * 1e-3)
     model[2].bias = None
     assert_parity(model, halfpixel.to_onnx(model, shapes=SHAPE, precision="fp16"))
+
+
+def test_large_angles_stay_wide_all_the_way_from_the_input():
+    """SAM encodes its points so."""
+    model = nn.Sequential(Lambda(lambda x: (((x + 1) / 3 * 7 - 1) * 400).sin()), nn.Conv2d(4, 4, 3))
+    result = halfpixel.to_onnx(model, shapes=SHAPE, precision="fp16")
+    assert types_of(result.model, "Conv") == [TensorProto.FLOAT16]
+    x = noise(1, 4, 16, 16)
+    assert_close(run(result, x), model(torch.from_numpy(x)).detach(), 5e-3)
+    assert_parity(model, result)

@@ -198,3 +198,32 @@ class TestRightGraphsThatRoundOtherwise:
     @pytest.mark.parametrize("function", [lambda x: (0.3 * x).sigmoid() > 0.5, lambda x: x.exp().sort(3)])
     def test_scores_that_bfloat16_cannot_tell_apart(self, judge, function):
         assert judge(Function(function), Function(function), IMAGE, precision="bf16").passed
+
+
+@pytest.mark.parametrize("gain", [0, 1], ids=["nothing moves", "only the scores move"])
+def test_box_that_no_nudge_moves_has_the_last_places_of_its_edges(gain):
+    """A YOLO without trained weights has such boxes."""
+
+    def head(error):
+        def forward(x):
+            anchors, reach = torch.arange(64.0) + 0.5, 7.5 + 1e-9 * x[:, :1]
+            centres = 4 * ((anchors - reach) + (anchors + reach + error))
+            return torch.cat([centres, (gain * x).sigmoid() / 1e4], 1)
+
+        return Function(forward)
+
+    two_last_places = 2.0**-19
+    assert converted_from(head(two_last_places), head(0), "f32[1,16,64]").passed
+    assert not converted_from(head(2e-5), head(0), "f32[1,16,64]").passed
+
+
+def test_flip_in_a_mask_may_move_its_whole_query_in_half_precision():
+    """Mask2Former's queries attend to where their last mask was."""
+
+    def decoder(gain):
+        torch.manual_seed(0)
+        scores, values = nn.Linear(64, 64), nn.Linear(64, 200)
+        return Function(lambda x: gain * values((scores(x).sigmoid() < 0.5) * x), scores, values)
+
+    assert converted_from(decoder(1), decoder(1), "f32[1,60,64]", precision="fp16").passed
+    assert not converted_from(decoder(1.02), decoder(1), "f32[1,60,64]", precision="fp16").passed

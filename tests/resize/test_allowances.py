@@ -86,6 +86,6 @@ def test_uint8_that_comes_out_as_floats_is_allowed_no_level():
 
 @pytest.mark.parametrize(("resample", "promised"), [("BICUBIC", 0), ("LANCZOS", 1)])
 def test_shortest_edge_has_no_stored_tables_however_small_the_range(resample, promised):
-    shortest_edge = KeepAspect(((0, 224), (1, 224)), Fit.AROUND, FitRounding.FLOOR)
+    shortest_edge = KeepAspect(((0, 224), (1, 224)), Fit.AROUND, FitRounding.TENSORFLOW)
     resize = call_on(pillow(resample), "u8", "290..310").resize_to([shortest_edge] * 2)
     assert levels_off(resize) == promised

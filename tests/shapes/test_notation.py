@@ -62,6 +62,8 @@ def test_mistakes(written, cause):
 def test_names_on_the_command_line():
     texts = ["x:f32[1,3]", "a/b:0=1x3", "in:0:1x3", "f32[B=1..8,3]", "x=(B x 3)", "f32[8]{0:T(8)}"]
     assert [split_name(text)[0] for text in texts] == ["x", "a/b:0", "in:0", None, "x", None]
+    assert split_name("1,3,32*H=2..10") == (None, "1,3,32*H=2..10")
+    assert split_name("x:1,3,32*H=2..10") == ("x", "1,3,32*H=2..10")
 
 
 def test_trtexec_flags():

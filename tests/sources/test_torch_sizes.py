@@ -308,3 +308,28 @@ def test_random_models_are_right_or_refused_and_most_are_right(tmp_path):
             assert_same(model, result)
     assert all(re.search(r"drawn_\d+\.py:\d", refusal) for refusal in refusals), refusals
     assert len(refusals) <= len(seeds) // 4, refusals
+
+
+def test_assignment_to_a_slice_does_not_branch_on_a_length_of_one():
+    def halved(points):
+        points = points.clone()
+        points[:, :, 0] = points[:, :, 0] / 2
+        points[..., 1] += 1
+        return points
+
+    assert "If" not in operators(exact(halved, "f32[1..2,1..3,2]"))
+
+
+def test_attention_in_padded_windows_builds_in_half_precision():
+    """TensorRT fuses it only there, and then needs a small upper bound on the count of windows."""
+
+    def in_windows(x):
+        padded = pad(x, (0, -x.shape[3] % 4, 0, -x.shape[2] % 4))
+        rows, columns = padded.shape[2] // 4, padded.shape[3] // 4
+        windows = padded.reshape(16, rows, 4, columns, 4).permute(1, 3, 2, 4, 0).reshape(-1, 1, 16, 16)
+        windows = scaled_dot_product_attention(windows, windows, windows)
+        y = windows.reshape(rows, columns, 4, 4, 16).permute(4, 0, 2, 1, 3).reshape(padded.shape)
+        return interpolate(y, x.shape[2:], mode="bilinear")
+
+    model = Lambda(in_windows)
+    assert_parity(model, halfpixel.to_tensorrt(model, shapes="1,16,9..40,9..40", precision="fp16").onnx)

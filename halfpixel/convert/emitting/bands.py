@@ -15,6 +15,8 @@ _BYTE_PLACES = np.array([[1], [1 << 8], [1 << 16]], np.int32)
 # What OpenCV's VResizeLinear shifts off each pixel of a row, and off each product.
 _BITS_OFF_ROWS = 4
 _BITS_OFF_PRODUCTS = 16
+# Larger blocks multiply more zeros, and each block adds nodes.
+_BLOCK, _MOST_BLOCKS = 6, 128
 
 
 def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
@@ -22,7 +24,7 @@ def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
     if band.unrolled:
         return _unrolled_sums(rows, table)
     if band.bytewise:
-        return _bytewise_sums(rows, table, band.chunks, o)
+        return _bytewise_sums(rows, table, band, o)
     weights = _as_matrices(cast(table.weights, rows.dtype))
     return _chunked_sums(rows, table.indices, weights, band.chunks, o)
 
@@ -44,7 +46,7 @@ def _unrolled_sums(rows: Tensor, table: Table) -> Array:
     return sum(terms[1:], start=terms[0])
 
 
-def _bytewise_sums(rows: Tensor, table: Table, chunks: int, o: Array) -> Tensor:
+def _bytewise_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Tensor:
     """Fixed-point sums by a float MatMul: one sum for each byte of the weights, put together in int32.
 
     float32 would round the sums of whole weights, and holds those of single bytes exactly.
@@ -52,10 +54,26 @@ def _bytewise_sums(rows: Tensor, table: Table, chunks: int, o: Array) -> Tensor:
     weights = _as_matrices(table.weights)
     magnitudes = remainder(quotient(np.abs(weights), _BYTE_PLACES), 256)
     signs = np.where(weights < 0, np.int32(-1), 1)
-    signed_bytes = magnitudes * signs
-    sums = _chunked_sums(rows.astype(np.float32), table.indices, cast(signed_bytes, np.float32), chunks, o)
+    signed_bytes = cast(magnitudes * signs, np.float32)
+    if band.in_blocks:
+        sums = _block_sums(rows, table.indices, signed_bytes)
+    else:
+        sums = _chunked_sums(rows.astype(np.float32), table.indices, signed_bytes, band.chunks, o)
     low, middle, high = (rows.builder.op("Gather", sums, np.int64(byte), axis=2).astype(np.int32) for byte in range(3))
     return rows.builder.typed(low + 256 * (middle + 256 * high), np.int32)
+
+
+def _block_sums(rows: Tensor, indices: np.ndarray, weights: np.ndarray) -> Tensor:
+    """What `_chunked_sums` gives, but each row is read once for a block of outputs, and is widened in the cache."""
+    builder, (o, places, _) = rows.builder, weights.shape
+    parts = []
+    for outputs in np.array_split(np.arange(o), min(-(-o // _BLOCK), _MOST_BLOCKS)):
+        taps = indices[outputs]
+        start, stop = int(taps.min()), int(taps.max()) + 1
+        is_read = taps[..., None] - start == np.arange(stop - start)
+        dense = (weights[outputs] @ is_read.astype(np.float32)).reshape(-1, stop - start)
+        parts.append(builder.op("MatMul", dense, builder.op("Slice", rows, [start], [stop], [1]).astype(np.float32)))
+    return builder.op("Reshape", builder.op("Concat", *parts, axis=1), [0, o, places, -1])
 
 
 def _chunked_sums(rows: Tensor, indices: Array, weights: Array, chunks: int, o: Array) -> Tensor:

@@ -24,8 +24,8 @@ Extents = dict[int, Extent]
 
 # OpenCV's VResizeLinear has two bits left to round off, after those that it drops.
 _LANE_UNIT = np.int32(1 << 2)
-# An image with alpha is Pillow's, and so is laid out as HWC.
-_CHANNEL_AXIS = 2
+# An image with alpha is Pillow's, and so has its channels last.
+_CHANNEL_AXIS = -1
 
 
 def emit(plan: Plan, x: Tensor, operands: Sequence[Array] = ()) -> Tensor:
@@ -35,10 +35,16 @@ def emit(plan: Plan, x: Tensor, operands: Sequence[Array] = ()) -> Tensor:
     """
     resize = plan.resize
     # The rest reads `x` once it is wide, since TensorRT allows uint8 only at a network's ends.
-    wide = x.astype(np.float32) if x.dtype == np.uint8 else x
+    wide = x.astype(np.float32) if x.dtype == np.uint8 and not _starts_in_bytes(plan) else x
     shape = lengths_of(wide, resize.input.dims)
     result = _emit_switches(plan, Image(wide, shape), Lengths(shape, resize.input.dims, operands))
     return result.astype(resize.output.dtype.numpy)
+
+
+def _starts_in_bytes(plan: Plan) -> bool:
+    """Whether the first step takes uint8 as it is, which only ONNX Runtime's form does."""
+    first = plan.steps[0] if plan.steps else None
+    return isinstance(first, Band) and first.in_blocks and not (plan.switches or plan.resize.premultiplies)
 
 
 def _emit_switches(plan: Plan, image: Image, lengths: Lengths) -> Tensor:
@@ -85,6 +91,8 @@ def _working_dtype(plan: Plan) -> DTypeLike:
     """The type in which the first step takes the image."""
     resize = plan.resize
     dtype = resize.input.dtype
+    if _starts_in_bytes(plan):
+        return dtype.numpy
     if not resize.is_floating:
         first = plan.steps[0]
         starts_in_floats = isinstance(first, Band) and first.bytewise and not resize.premultiplies
@@ -131,7 +139,11 @@ def _emit_take(resize: Resize, take: Take, image: Image, extent: Extent) -> Imag
     indices = cast(flat, np.int32)
     if take.rotates:
         image = image.turned(index)
-    if image.is_upright:
+    if take.by_element:
+        image = image.upright()
+        everywhere = builder.op("Expand", indices, builder.vector([*image.lengths[:-1], extent.o]))
+        taken = builder.op("GatherElements", image.tensor, everywhere, axis=index)
+    elif image.is_upright:
         taken = builder.op("Gather", image.tensor, indices, axis=index)
     else:
         taken = builder.op("Gather", image.rows(index), indices, axis=1)

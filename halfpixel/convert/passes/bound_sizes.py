@@ -108,4 +108,5 @@ def _bound(value: ir.Value, low: np.ndarray | int, opset: int, taken: set[str]) 
 
 def _hidden_zero(positive: Array) -> Array:
     """Zero, which by the ranges of its parts could be far below zero."""
-    return (quotient(positive * positive, positive) - positive) * _FAR
+    # It must not seem far above zero too, or the builder takes a fused attention for too large to index.
+    return np.minimum((quotient(positive * positive, positive) - positive) * _FAR, 0)

@@ -1,5 +1,8 @@
 """Put a pipeline's nodes in front of a model's first input."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import onnx_ir as ir
 
@@ -7,11 +10,13 @@ from halfpixel.convert.passes.base import Pass, resizes_are_marked
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
 from halfpixel.graph.builder import RANGE_OPSET, NodeBuilder, Tensor
-from halfpixel.graph.operators import Location, MarkedResize
+from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.graph.precision import pin_to_float32
+from halfpixel.graph.size_nodes import SizeWriter
 from halfpixel.graph.values import names_in, real_inputs, typed_value
-from halfpixel.resize.arrays import Array, quotient
+from halfpixel.resize.arrays import Array, arange, quotient, remainder
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
+from halfpixel.sources.preprocessing.steps import BOX_MAPPING
 
 
 class PrependPipelinePass(Pass):
@@ -31,8 +36,13 @@ class PrependPipelinePass(Pass):
         raw = typed_value(str(old.name), pipeline.raw)
         builder = NodeBuilder("preprocess", opset, taken=names_in(graph.all_nodes()))
 
-        x = self._resized(model, _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout))
-        x = _normalised(_framed(x.astype(np.float32), pipeline), pipeline)
+        sizes = SizeWriter(graph, pipeline.sizing.algebra, [raw]) if pipeline.sizing else None
+        image = _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout)
+        x = self._resized(model, image, sizes).astype(np.float32)
+        frames = [_Frame.of(x, pipeline, side) for side in (0, 1)]
+        if pipeline.steps.box_mapping:
+            graph.outputs.append(_box_mapping(builder.tensor(raw), pipeline, frames))
+        x = _finished(x, pipeline, frames)
         dtype = builder.tensor(old).dtype
         fed = builder.node("Identity", [x.astype(dtype).value], dtype).value
         fed.shape = old.shape
@@ -40,19 +50,48 @@ class PrependPipelinePass(Pass):
         old.replace_all_uses_with(fed, replace_graph_outputs=True)
         graph.inputs[list(graph.inputs).index(old)] = raw
         graph.insert_before(graph[0], builder.nodes)
+        if sizes:
+            sizes.finish()
         # The model saw these values in float32, whatever precision it runs in.
         for node in builder.nodes:
             pin_to_float32(node)
         return ir.passes.PassResult(model, modified=True)
 
-    def _resized(self, model: ir.Model, x: Tensor) -> Tensor:
-        pipeline = self._pipeline
-        if pipeline.resize is None:
+    def _resized(self, model: ir.Model, x: Tensor, sizes: SizeWriter | None) -> Tensor:
+        pipeline, resize = self._pipeline, self._pipeline.resize
+        if resize is None:
             return x
-        node = markers.placeholder([x.value], "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
-        markers.mark(model, node, MarkedResize(pipeline.resize, pipeline.describe_resize(), Location("preprocess")))
+        inputs = [x.astype(resize.input.dtype.numpy).value]
+        if sizes and pipeline.sizing and any(axis.operands for axis in resize.axes):
+            inputs += map(sizes.value_of, pipeline.sizing.sizes)
+        node = markers.placeholder(inputs, "preprocess/resize", typed_value("preprocess/resized", pipeline.resized))
+        operands = tuple(map(OperandInput, range(1, len(inputs))))
+        markers.mark(model, node, MarkedResize(resize, pipeline.describe_resize(), Location("preprocess"), operands))
         x.builder.nodes.append(node)
         return x.builder.tensor(node.outputs[0])
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Along the height or the width: the resized image's `length`, and its `offset` in the `size` that is fed."""
+
+    length: Array
+    offset: Array
+    size: Array
+
+    @classmethod
+    def of(cls, x: Tensor, pipeline: Pipeline, side: int) -> "_Frame":
+        steps, axis = pipeline.steps, pipeline.resize_layout.index("HW"[side])
+        length = pipeline.resized.dims[axis].size or x.builder.length(x, axis)
+        padded = pipeline.padded(length, side)
+        offset = quotient(padded - length, 2) if steps.box else 0
+        if not steps.window:
+            return cls(length, offset, padded)
+        excess = padded - steps.window[side]
+        if steps.rounding == "torchvision":
+            # It rounds a half to the even pixel.
+            excess = excess + remainder(quotient(excess, 2), 2)
+        return cls(length, offset - quotient(excess, 2), steps.window[side])
 
 
 def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
@@ -67,22 +106,37 @@ def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
     return x.builder.along("Unsqueeze", x, added) if added else x
 
 
-def _framed(x: Array, pipeline: Pipeline) -> Array:
-    """Padded to the letterbox and cropped, both about the centre, in one Gather per axis. An odd pixel goes last."""
-    builder, layout = x.builder, pipeline.resize_layout
-    for side, size in enumerate(pipeline.crop or pipeline.letterbox or ()):
-        axis = layout.index("HW"[side])
-        length = pipeline.resized.dims[axis].size or builder.length(x, axis)
-        padded = pipeline.letterbox[side] if pipeline.letterbox else length
-        indices = np.arange(size) + quotient(padded - size, 2)
-        if not pipeline.letterbox:
-            x = builder.op("Gather", x, indices, axis=axis)
-            continue
-        indices = indices - quotient(padded - length, 2)
-        x = builder.op("Gather", x, np.minimum(np.maximum(indices, 0), length - 1), axis=axis)
-        inside = builder.op("Reshape", (indices >= 0) & (indices < length), [-1] + [1] * (len(layout) - 1 - axis))
-        x = np.where(inside, x, pipeline.steps.pad_value)
-    return _arranged(x, layout, pipeline.output_layout)
+def _finished(x: Array, pipeline: Pipeline, frames: Sequence[_Frame]) -> Array:
+    """The resized image as it is fed. It is padded or cropped in one Gather per axis."""
+    builder, steps, layout = x.builder, pipeline.steps, pipeline.output_layout
+    pads = bool(steps.box or steps.pad_to_multiple)
+    masks = []
+    for letter, frame in zip("HW", frames, strict=True) if pads or steps.window else ():
+        indices = arange(frame.size) - frame.offset
+        if pads:
+            is_inside = (indices >= 0) & (indices < frame.length)
+            masks.append(builder.op("Reshape", is_inside, [-1] + [1] * (len(layout) - 1 - layout.index(letter))))
+            indices = np.minimum(np.maximum(indices, 0), frame.length - 1)
+        x = builder.op("Gather", x, indices, axis=pipeline.resize_layout.index(letter))
+    x = _arranged(x, pipeline.resize_layout, layout)
+    if steps.channels == "BGR":
+        x = builder.op("Gather", x, np.array([2, 1, 0]), axis=layout.index("C"))
+    if not masks:
+        return _normalised(x, pipeline)
+    if steps.padding is None:
+        return np.where(masks[0] & masks[1], _normalised(x, pipeline), 0)
+    return _normalised(np.where(masks[0] & masks[1], x, steps.padding), pipeline)
+
+
+def _box_mapping(raw: Tensor, pipeline: Pipeline, frames: Sequence[_Frame]) -> ir.Value:
+    """The scales along x and y, and then the offsets."""
+    builder, (rows, columns) = raw.builder, frames
+    axes = [pipeline.raw_layout.index(letter) for letter in "WH"]
+    width, height = (pipeline.raw.dims[axis].size or builder.length(raw, axis) for axis in axes)
+    dividends = builder.typed(builder.vector([columns.length, rows.length, columns.offset, rows.offset]), np.float32)
+    mapping = builder.op("Div", dividends, builder.typed(builder.vector([width, height, 1, 1]), np.float32)).value
+    mapping.name, mapping.shape = BOX_MAPPING, ir.Shape([4])
+    return mapping
 
 
 def _normalised(x: Array, pipeline: Pipeline) -> Array:

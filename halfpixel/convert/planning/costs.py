@@ -48,6 +48,7 @@ PRICES = Work(gathered=0.12, rows=17.0, transposed=0.68, written=0.71)
 _NATIVE_PRICES = {"nearest": 0.6, "linear": 1.5, "cubic": 70.0}
 _ANTIALIAS_PRICE_PER_TAP = 0.5
 _POOL_PRICE_PER_TAP = 1.0
+_PRICE_BY_ELEMENT = 1.0
 # One small matrix product counts as this many copies of a row.
 _COPIES_PER_PRODUCT = 4
 # Each chunk adds its own nodes to the graph.
@@ -112,7 +113,9 @@ def count(steps: Sequence[Step], typical: TypicalSize) -> tuple[Work, float]:
             reads += typical.taps[axis.index] * math.prod(shape)
         written = math.prod(shape)
 
-        if isinstance(step, Band | Take):
+        if isinstance(step, Take) and step.by_element:
+            native_time += written * _PRICE_BY_ELEMENT
+        elif isinstance(step, Band | Take):
             products = _COPIES_PER_PRODUCT * written if isinstance(step, Band) else 0
             rows = (reads + products) / _row_length(shape, step.axis.index, front)
             work += Work(gathered=reads, rows=rows, written=written)
@@ -148,7 +151,8 @@ def chunked(steps: Sequence[Step], typical: TypicalSize, target: Target) -> tupl
 
 def _placements(step: Step, target: Target) -> list[Step]:
     """The step in place, and turned to the front where longer rows may pay for the transpose."""
-    if isinstance(step, Band) or (isinstance(step, Take) and not target.tuning.gathers_elements_fast):
+    may_turn = not target.tuning.gathers_elements_fast
+    if isinstance(step, Band) or (isinstance(step, Take) and may_turn and not step.by_element):
         return [step, replace(step, rotates=True)]
     return [step]
 
@@ -159,8 +163,8 @@ def _axes_of(step: Step) -> tuple[Axis, ...]:
 
 def _front_for(step: Step, front: int) -> int:
     """The axis that comes first in memory during this step, where `front` did before it."""
-    if not isinstance(step, Band | Take):
-        # A native node needs the tensor upright.
+    if not isinstance(step, Band | Take) or (isinstance(step, Take) and step.by_element):
+        # Such a node needs the tensor upright.
         return 0
     return step.axis.index if step.rotates else front
 

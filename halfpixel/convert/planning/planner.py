@@ -1,5 +1,6 @@
 """Choose a form for a resize: a native node where its table is exact, and otherwise the table itself."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
@@ -25,6 +26,9 @@ _TYPICAL_LENGTH = 256
 _BYTEWISE_TAPS = 256
 # The cost model is rough, so an exact native node gives way only to a form that is so many times as fast.
 _CLEAR_SPEEDUP = 2
+_MOST_INDICES = 1 << 23
+# The first with GatherElements.
+_ELEMENTS_OPSET = 11
 
 
 @lru_cache(maxsize=256)
@@ -114,7 +118,7 @@ def _other_forms(
         # ONNX Runtime's AveragePool can be slower than a band, so there both are priced.
         if isinstance(pooling, Mean) or target.tuning.prefers_native_nodes:
             return
-    steps = [_table_step(resize, axis, tables.get(axis.index), target) for axis in axes]
+    steps = [_table_step(resize, axis, tables.get(axis.index), target, opset) for axis in axes]
     yield steps
     if may_mix and len(axes) > 1:
         yield [native.find_part(resize, step.axis, target, opset) or step for step in steps]
@@ -128,11 +132,11 @@ def _is_identity(resize: Resize, axis: Axis, table: Table | None) -> bool:
     return distance(table, identity(n)) <= allowances.for_identity(resize.input.dtype)
 
 
-def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target) -> Take | Band:
+def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target, opset: int) -> Take | Band:
     """The step that applies one axis's table. `table` is None where it depends on sizes that vary."""
     table_source = TableSource.CONSTANT if table is not None else table_source_for(resize, axis, target)
     if isinstance(axis.sampler, Nearest):
-        return Take(axis, table_source)
+        return Take(axis, table_source, by_element=opset >= _ELEMENTS_OPSET and _takes_by_element(resize, axis, target))
     if table is not None:
         only_copies = table.taps == 1 and bool(np.all(table.weights == 1))
         if only_copies and resize.is_floating:
@@ -141,6 +145,13 @@ def _table_step(resize: Resize, axis: Axis, table: Table | None, target: Target)
             return Band(axis, table_source, unrolled=True)
     bytewise = target.tuning.sums_integers_in_floats and _can_sum_bytewise(resize, axis)
     return Band(axis, table_source, bytewise=bytewise)
+
+
+def _takes_by_element(resize: Resize, axis: Axis, target: Target) -> bool:
+    """Whether this is the last axis of a small tensor of fixed size, whose indices a runtime then expands once."""
+    if target.tuning.gathers_elements_fast or axis.index != resize.input.rank - 1 or not resize.input.is_fixed:
+        return False
+    return math.prod(dim.size or _MOST_INDICES for dim in resize.output.dims) < _MOST_INDICES
 
 
 def _can_sum_bytewise(resize: Resize, axis: Axis) -> bool:

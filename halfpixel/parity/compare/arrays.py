@@ -8,6 +8,7 @@ import numpy as np
 _SMALLEST_SLICE = 8
 # No more than this many of its members are read.
 _LARGEST_SLICE = 1021
+_FEW = 1 / 4
 
 
 def widened(x: np.ndarray) -> np.ndarray:
@@ -32,6 +33,12 @@ def quietest_slice(sizes: np.ndarray) -> np.ndarray:
 def loudest_slice(sizes: np.ndarray) -> np.ndarray:
     """For each element, the largest size in its row or its channel, whichever has the smaller."""
     return _least_over_slices(sizes, lambda rows: rows.max(axis=1), default=float(sizes.max(initial=0)))
+
+
+def with_whole_slices(jumps: np.ndarray) -> np.ndarray:
+    """The jumps, with the least of them for the few other values in a row or a channel that mostly jumps."""
+    steady_share = _least_over_slices((jumps == 0).astype(np.float32), lambda rows: rows.mean(axis=1), default=1)
+    return np.where((jumps == 0) & (steady_share < _FEW), jumps.min(where=jumps > 0, initial=np.inf), jumps)
 
 
 def _least_over_slices(sizes: np.ndarray, measure: Callable[[np.ndarray], np.ndarray], default: float) -> np.ndarray:

@@ -72,9 +72,10 @@ def compare(blank: OutputResult, found: np.ndarray, allowance: Allowance) -> Out
         moved, excused = _explained(found, errors, wrong, allowance, allowance.undecided)
     unexplained = wrong & ~(moved | excused)
     counted = counted & ~(moved | excused)
-    # A row that has changed places may happen to land within its allowance, and that is no rounding error.
-    undecided = allowance.undecided
-    steady = counted & ~undecided.mask if undecided and undecided.is_ranked else counted
+    # A value that has jumped or changed places may happen to land within its allowance, and that is no rounding error.
+    undecided, steady = allowance.undecided, counted
+    if undecided and (undecided.is_ranked or (excused.any() and undecided.jumps is not None)):
+        steady = counted & ~undecided.mask
 
     wanted = allowance.expected if allowance.reported_from is None else allowance.reported_from
     shift, _ = _errors(wanted, allowance.expected)

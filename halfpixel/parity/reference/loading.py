@@ -39,8 +39,10 @@ class NamedSource:
         """The source itself, to convert."""
         return load(self.source, self.request, self.preprocess)
 
-    def open(self, artefact_inputs: Mapping[str, TensorSpec], *, only_given: bool, seed: int) -> Reference:
-        """The reference. An artefact's inputs stand in for the shapes that aren't declared."""
+    def open(
+        self, artefact_inputs: Mapping[str, TensorSpec], *, only_given: bool, seed: int, kept: tuple[str, ...] = ()
+    ) -> Reference:
+        """The reference. An artefact's inputs stand in for undeclared shapes, and it may have `kept` few outputs."""
         source = self.source
         if isinstance(source, str | Path) and is_recording(source):
             source = Recording.load(Path(source))
@@ -49,8 +51,13 @@ class NamedSource:
                 raise HalfpixelError("a recording has its own inputs, shapes and preprocessing; give those to record")
             return source.for_check(only_given=only_given)
         if not isinstance(source, Source):
-            source = load(source, replace(self.request, artefact_inputs=artefact_inputs), self.preprocess)
-        return LiveReference(source, only_given=only_given, seed=seed)
+            source = load(
+                source, replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept), self.preprocess
+            )
+        reference = LiveReference(source, only_given=only_given, seed=seed)
+        if kept and not self.is_loaded:
+            reference.notes.append(f"the file was made to keep only {', '.join(kept)}, so no other output is compared")
+        return reference
 
     def converting_command(self, reference: Reference) -> str:
         """How to convert it: a command where all that was given has a name, and else a line of Python."""

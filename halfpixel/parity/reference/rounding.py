@@ -76,7 +76,8 @@ class Noise:
     def guessed(cls, y: np.ndarray, precision: DType) -> Noise:
         """From the values alone, where no nudge moves them or none can be tried."""
         sizes = magnitudes(y)
-        return cls(allowances.guessed_noise(quietest_slice(sizes), loudest_slice(sizes), precision), precision)
+        by_slices = allowances.guessed_noise(quietest_slice(sizes), loudest_slice(sizes), precision)
+        return cls(np.maximum(by_slices, allowances.unseen_noise(sizes, precision)), precision)
 
     def allowance(self, y: np.ndarray, precision: DType, difference: float) -> np.ndarray:
         """How far a graph in this precision may miss each value of `y`, behind resizes that differ by so much."""
@@ -124,12 +125,14 @@ def measure_noise(rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *
     noise = {}
     for measured_in, floats in groups.items():
         nudge = allowances.nudge_for(measured_in)
-        spreads = _spreads(rerun, floats, nudge, runs)
+        spreads = finest = _spreads(rerun, floats, nudge, runs)
         if runs > FEW_RUNS and not (is_coarse or measured_in.is_half):
             spreads = _largest(spreads, _roughness(rerun, floats))
         for name, spread in spreads.items():
             # The runs may leave a value where it was by chance, so none counts as quieter than its row or its channel.
             values = np.maximum(spread, quietest_slice(spread))
+            unmoved = np.where(np.equal(finest.get(name, 0), 0), magnitudes(floats[name]), 0)
+            values = np.maximum(values, allowances.unseen_noise(unmoved, measured_in))
             if is_coarse:
                 # A whole level shows how the input's changes spread, and drowns the source's own roundings.
                 values = np.maximum(values * nudge / allowances.LEVEL, Noise.guessed(floats[name], measured_in).values)

@@ -1,5 +1,6 @@
 """An ONNX model as a source. It means what ONNX Runtime computes, unless that contradicts the specification."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import subgraphs
@@ -28,6 +30,7 @@ from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
 from halfpixel.sources.interface import Interface, renamed
+from halfpixel.sources.onnx import ultralytics
 from halfpixel.sources.onnx.finding import read_resizes
 from halfpixel.sources.onnx.formula import replace_with_formula
 from halfpixel.sources.onnx.inputs import apply_interface, settle_defaults
@@ -56,11 +59,14 @@ class OnnxSource(Source):
         ranges = input_specs(model)
         self._notes = settle_defaults(model, request) + widen_scales(model)
         interface = Interface.of_flat(request, input_specs(model) | ranges)
+        interface = replace(interface, declaration=ultralytics.in_strides(model, interface.declaration))
         super().__init__(label, request, interface)
         is_changed = self._notes or interface.casts or len(real_inputs(model.graph)) != len(ranges) or interface.pinned
         apply_interface(model, interface)
+        if request.keep_outputs:
+            _keep_outputs(model, request.kept({str(value.name): value for value in model.graph.outputs}).values())
         self._model = model
-        self._path = None if is_changed else path
+        self._path = None if is_changed or request.keep_outputs else path
         self._own_inputs = interface.own_names
         outputs = [str(value.name) for value in model.graph.outputs]
         self._own_outputs = dict(zip(renamed(outputs, request.output_names, "output"), outputs, strict=True))
@@ -174,6 +180,12 @@ class OnnxSource(Source):
         levels = allowances.levels_off(resize) if resize else 0
         location, rules = Location(subgraph.name), (lambda: resize) if resize else None
         return ObservedCall(location, subgraph.node.op_type, run.input, run.output, run.rerun, levels, rules)
+
+
+def _keep_outputs(model: ir.Model, kept: Iterable[ir.Value]) -> None:
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(kept)
+    RemoveUnusedNodesPass()(model)
 
 
 def _some_shape(node: ir.Node, resize: Resize) -> list[int]:

@@ -1,22 +1,21 @@
 """A source behind an image pipeline. Its first input is the raw image."""
 
-import json
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.mappings.descriptors import read_document
+from halfpixel.errors import HalfpixelError
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
-from halfpixel.sources.examples import as_array
+from halfpixel.sources.examples import Examples, as_array
 from halfpixel.sources.export import Export
-from halfpixel.sources.preprocessing import oracle, processors
-from halfpixel.sources.preprocessing.pipeline import Pipeline, Steps
+from halfpixel.sources.images import ImageFile
+from halfpixel.sources.preprocessing import oracle
+from halfpixel.sources.preprocessing.pipeline import Pipeline, rearranged
+from halfpixel.sources.preprocessing.processors import Processor
+from halfpixel.sources.preprocessing.steps import BOX_MAPPING, Steps
 from halfpixel.sources.request import Request, Shapes
 from halfpixel.sources.source import Observer, Source
 
@@ -29,27 +28,25 @@ class PreprocessedSource(Source):
     Args:
         load_model: Loads the model, given the request for what the pipeline feeds it.
         request: What the user said, in which the first input is the raw image.
-        preprocess: The steps as a dict, JSON text or a file, or an image processor.
+        steps: The pipeline's steps.
+        processor: The library's own code for them, if they were read from that.
     """
 
-    def __init__(self, load_model: Callable[[Request], Source], request: Request, preprocess: object) -> None:
-        self._processor = preprocess if processors.is_processor(preprocess) else None
-        steps = processors.steps_of(preprocess) if self._processor else Steps.parse(_document(preprocess))
-        image = None if request.examples is None else as_array(_first(request.examples))
-        self.pipeline = Pipeline(steps, _raw_spec(request, image, steps))
+    def __init__(
+        self, load_model: Callable[[Request], Source], request: Request, steps: Steps, processor: Processor | None
+    ) -> None:
+        self._processor = processor
+        self.pipeline = Pipeline(steps, _raw_spec(request, steps))
+        image = None if request.examples is None else self._raw(_first(request.examples))
 
         fed, fed_examples = self.pipeline.output, None
         if request.examples is not None and image is not None:
             fed_examples = _with_first(request.examples, self._preprocessed(image, None))
-        self.model = load_model(
-            replace(request, examples=fed_examples, shapes=_fed_shapes(request, fed), artefact_inputs={})
-        )
+        inner = replace(request, examples=fed_examples, shapes=_fed_shapes(request, fed), artefact_inputs={})
+        own_outputs = tuple(name for name in request.keep_outputs if not (steps.box_mapping and name == BOX_MAPPING))
+        self.model = load_model(replace(inner, keep_outputs=own_outputs))
         self._image_name, taken = next(iter(self.model.declaration.specs.items()))
-        if taken.rank != fed.rank:
-            raise HalfpixelError(
-                f"the pipeline feeds the model's first input, '{self._image_name}', which is {taken}; "
-                "list the image first"
-            )
+        _require_taken(fed, taken, self._image_name)
 
         declaration = Declaration.of({**self.model.declaration.specs, self._image_name: self.pipeline.raw})
         examples = None
@@ -86,42 +83,78 @@ class PreprocessedSource(Source):
 
     def export(self, opset: int) -> Export:
         """The model alone. Its shape guards are about its own sizes, so a later pass puts the pipeline in front."""
-        return self.model.export(opset)
+        export = self.model.export(opset)
+        if self.pipeline.steps.channels == "BGR":
+            return replace(export, notes=[*export.notes, f"input '{self._image_name}' has its channels in BGR order"])
+        return export
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         # It is the model's inputs that an observer changes, and not the raw image.
         return self._run(inputs, observer or Observer())
+
+    def fitted(self, examples: Examples) -> Tensors:
+        return super().fitted(examples if isinstance(examples, Mapping) else (self._raw(examples[0]), *examples[1:]))
 
     def fed(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         """The model's inputs, given those with the raw image."""
         return {**inputs, self._image_name: self._preprocessed(inputs[self._image_name], observer)}
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
-        return self.model.run(self.fed(inputs, observer), observer)
+        outputs = self.model.run(self.fed(inputs, observer), observer)
+        if self.pipeline.steps.box_mapping:
+            outputs[BOX_MAPPING] = oracle.box_mapping(self.pipeline, inputs[self._image_name])
+        return outputs
+
+    def _raw(self, example: object) -> np.ndarray:
+        """An example as the graph takes it. An image file gets the declared channels, in their order, and axes."""
+        if not isinstance(example, ImageFile):
+            return as_array(example)
+        pipeline, raw = self.pipeline, self.pipeline.raw
+        pixels = example.pixels(pipeline.channels or 3)
+        if pixels.dtype not in (np.uint8, raw.dtype.numpy):
+            raise HalfpixelError(
+                f"{example.path} has {8 * pixels.itemsize} bits a pixel, which a loader for {raw.dtype} would clip "
+                f"to white; scale it to 8 bits, or declare the image as {DType.of(pixels.dtype)}"
+            )
+        pixels = pixels[..., ::-1] if pipeline.steps.channels == "BGR" else pixels
+        if raw.rank == 2:
+            return pixels[..., 0]
+        pixels = rearranged(pixels, "HWC", pipeline.raw_layout)
+        return np.repeat(pixels, raw.dims[0].smallest, axis=0) if raw.rank == 4 else pixels
 
     def _preprocessed(self, image: np.ndarray, observer: Observer | None) -> np.ndarray:
-        if image.ndim != self.pipeline.raw.rank:
-            raise HalfpixelError(f"the image is {TensorSpec.of(image)}, which doesn't fit {self.pipeline.raw}")
+        pipeline = self.pipeline
+        if image.ndim != pipeline.raw.rank:
+            raise HalfpixelError(f"the image is {TensorSpec.of(image)}, which doesn't fit {pipeline.raw}")
         if self._processor is None:
-            return oracle.run(self.pipeline, image, observer)
-        fed = processors.process(self._processor, image)
+            return oracle.run(pipeline, image, observer)
+        images = rearranged(image, pipeline.raw_layout, "NHWC")
+        fed = np.stack(
+            list(map(self._processor.run, images[..., ::-1] if pipeline.steps.channels == "BGR" else images))
+        )
         if observer and observer.resize:
             # A processor shows no resize of its own, so its steps run beside it, and show what the observer changes.
-            fed = fed + (oracle.run(self.pipeline, image, observer) - oracle.run(self.pipeline, image))
+            fed = fed + (oracle.run(pipeline, image, observer) - oracle.run(pipeline, image))
         return fed
 
 
-def _document(preprocess: object) -> object:
-    """The steps as a mapping, from JSON text or from a file."""
-    if isinstance(preprocess, str) and preprocess.lstrip().startswith("{"):
-        with failing_as("preprocess is not valid JSON"):
-            return json.loads(preprocess)
-    return read_document(Path(preprocess)) if isinstance(preprocess, str | os.PathLike) else preprocess
+def _require_taken(fed: TensorSpec, taken: TensorSpec, name: str) -> None:
+    if taken.rank != fed.rank:
+        raise HalfpixelError(
+            f"the pipeline feeds the model's first input, '{name}', which is {taken}; list the image first"
+        )
+    for given, dim in zip(fed.dims, taken.dims, strict=True):
+        if dim.variable and given.factor % dim.factor:
+            raise HalfpixelError(f'the model takes multiples of {dim.factor}; add "pad_to_multiple": {dim.factor}')
 
 
-def _raw_spec(request: Request, image: np.ndarray | None, steps: Steps) -> TensorSpec:
+def _raw_spec(request: Request, steps: Steps) -> TensorSpec:
     """The raw image's shape: as declared, or as the artefact, the resize's descriptor or the example has it."""
-    example = None if image is None else TensorSpec.of(image)
+    first = None if request.examples is None else _first(request.examples)
+    example = None if first is None else TensorSpec.of(as_array(first))
+    if example and isinstance(first, ImageFile):
+        # More bits are taken only where they are declared.
+        example = TensorSpec(DType.U8, example.dims)
     if request.shapes:
         spec = _first(request.shapes)
         return (

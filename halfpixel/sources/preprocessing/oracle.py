@@ -1,6 +1,8 @@
-"""A pipeline run for real: the library's own resize, and then NumPy."""
+"""A pipeline run for real: the library's own resize, and then NumPy.
 
-from fractions import Fraction
+Sizes and margins are worked out apart from the graph's rules, so that a check compares two.
+"""
+
 from functools import partial
 
 import numpy as np
@@ -10,26 +12,33 @@ from halfpixel.mappings.schema import Descriptor, ImageDescriptor
 from halfpixel.resize import allowances
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.descriptor import oracle
-from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
+from halfpixel.sources.preprocessing.pipeline import Pipeline, rearranged
+from halfpixel.sources.preprocessing.steps import Steps
 from halfpixel.sources.source import ObservedCall, Observer
 
 
 def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None) -> np.ndarray:
     """What the pipeline feeds the model, given a raw image."""
     steps = pipeline.steps
-    x = _resized(pipeline, _arranged(image, pipeline.raw_layout, pipeline.resize_layout), observer)
-    x = _arranged(x, pipeline.resize_layout, "NHWC").astype(np.float32)
-    if pipeline.letterbox:
-        gaps = [size - length for size, length in zip(pipeline.letterbox, x.shape[1:3], strict=True)]
-        margins = [(gap // 2, gap - gap // 2) for gap in gaps]
-        x = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=steps.pad_value)
-    if pipeline.crop:
-        height, width = pipeline.crop
-        top, left = (x.shape[1] - height) // 2, (x.shape[2] - width) // 2
-        x = x[:, top : top + height, left : left + width]
-    x = x * np.float32(1 if steps.scale is None else steps.scale)
-    x = (x - np.array(steps.mean or 0, np.float32)) / np.array(steps.std or 1, np.float32)
-    return _arranged(x, "NHWC", pipeline.output_layout)
+    x = _resized(pipeline, image, observer)
+    margins = [_margins(steps, length, side) for side, length in enumerate(x.shape[1:3])]
+    x = _normalised(steps, x[..., ::-1] if steps.channels == "BGR" else x)
+    padding = 0 if steps.padding is None else _normalised(steps, np.array(steps.padding))
+
+    (top, bottom), (left, right) = margins
+    height, width = x.shape[1:3]
+    framed = np.full((len(x), top + height + bottom, left + width + right, x.shape[3]), padding, np.float32)
+    inside = x[:, max(-top, 0) : height + min(bottom, 0), max(-left, 0) : width + min(right, 0)]
+    framed[:, max(top, 0) :, max(left, 0) :][:, : inside.shape[1], : inside.shape[2]] = inside
+    return rearranged(framed, "NHWC", pipeline.output_layout)
+
+
+def box_mapping(pipeline: Pipeline, image: np.ndarray) -> np.ndarray:
+    """The scales along x and y, and then the offsets."""
+    height, width = _resized(pipeline, image, None).shape[1:3]
+    raw_height, raw_width = (image.shape[pipeline.raw_layout.index(letter)] for letter in "HW")
+    top, left = _margins(pipeline.steps, height, 0)[0], _margins(pipeline.steps, width, 1)[0]
+    return np.array([width / raw_width, height / raw_height, left, top], np.float32)
 
 
 def is_real(pipeline: Pipeline) -> bool:
@@ -37,36 +46,75 @@ def is_real(pipeline: Pipeline) -> bool:
     return pipeline.call is None or oracle.is_runnable(pipeline.call)
 
 
-def _resized(pipeline: Pipeline, x: np.ndarray, observer: Observer | None) -> np.ndarray:
+def _normalised(steps: Steps, x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float32) * np.float32(1 if steps.scale is None else steps.scale)
+    return np.asarray((x - np.array(steps.mean or 0, np.float32)) / np.array(steps.std or 1, np.float32))
+
+
+def _margins(steps: Steps, length: int, side: int) -> tuple[int, int]:
+    """What is added before and after the height (side 0) or the width (side 1). A crop takes away."""
+    before = after = 0
+    if steps.box:
+        gap = steps.box[side] - length
+        gap = gap % steps.pad_to_multiple if steps.pad_to_multiple else gap
+        before, after = gap // 2, gap - gap // 2
+    elif steps.pad_to_multiple:
+        after = -length % steps.pad_to_multiple
+    if steps.window:
+        excess = before + length + after - steps.window[side]
+        start = round(excess / 2) if steps.rounding == "torchvision" else excess // 2
+        before, after = before - start, after - (excess - start)
+    return before, after
+
+
+def _resized(pipeline: Pipeline, image: np.ndarray, observer: Observer | None) -> np.ndarray:
+    """The resized image as NHWC."""
+    x = rearranged(image, pipeline.raw_layout, pipeline.resize_layout)
     resize = pipeline.resize
     if pipeline.call is None or resize is None:
-        return x
-    call = partial(oracle.run, _sized(pipeline.call, pipeline, x))
+        return rearranged(x, pipeline.resize_layout, "NHWC")
+    x = x.astype(resize.input.dtype.numpy)
+    call = partial(_each if pipeline.resizes_each_image else oracle.run, _sized(pipeline.call, pipeline, x))
     y = call(x)
     if observer and observer.resize:
         location, levels = Location("preprocess"), allowances.levels_off(resize)
         seen = ObservedCall(
             location, pipeline.describe_resize(), x, y, call, levels, lambda: resize, is_replaceable=True
         )
-        return observer.told_of(seen)
-    return y
+        y = observer.told_of(seen)
+    return rearranged(y, pipeline.resize_layout, "NHWC")
 
 
-def _arranged(x: np.ndarray, source: str, wanted: str) -> np.ndarray:
-    order, added = rearrangement(source, wanted)
-    return np.ascontiguousarray(np.expand_dims(x.transpose(order), added))
+def _each(call: Descriptor, images: np.ndarray) -> np.ndarray:
+    return np.stack([oracle.run(call, image) for image in images])
 
 
 def _sized(call: Descriptor, pipeline: Pipeline, x: np.ndarray) -> Descriptor:
-    """The call for this image. Its size is worked out apart from the graph's rule, so that a check compares two."""
-    call = call.with_input(TensorSpec.of(x))
-    height, width = lengths = [x.shape[pipeline.resize_layout.index(letter)] for letter in "HW"]
-    if edge := pipeline.steps.shortest_edge:
-        size = [int(edge * length / min(lengths)) for length in lengths]
-    elif box := pipeline.letterbox:
-        ratio = min(Fraction(box[0], height), Fraction(box[1], width))
-        size = [max(1, round(length * ratio)) for length in lengths]
-    else:
+    """The call for this image."""
+    call = call.with_input(TensorSpec.of(x[0] if pipeline.resizes_each_image else x))
+    if not pipeline.steps.sizing:
         return call
     assert isinstance(call, ImageDescriptor)
-    return call.model_copy(update=call.size_arguments(*size))
+    height, width = (x.shape[pipeline.resize_layout.index(letter)] for letter in "HW")
+    if box := pipeline.steps.box:
+        ratio = min(box[0] / height, box[1] / width)
+        size = round(height * ratio), round(width * ratio)
+    else:
+        short, long = _edges(pipeline.steps, min(height, width), max(height, width))
+        size = (long, short) if height > width else (short, long)
+    return call.model_copy(update=call.size_arguments(max(size[0], 1), max(size[1], 1)))
+
+
+def _edges(steps: Steps, short: int, long: int) -> tuple[int, int]:
+    """The new lengths of the shorter and the longer side."""
+    shortest, longest = steps.shortest_edge, steps.longest_edge or 0
+    is_torchvision = steps.rounding == "torchvision"
+    if not shortest:
+        return int(longest * short / long if is_torchvision else short * (longest / long) + 0.5), longest
+    size = shortest, int(shortest * long / short)
+    if is_torchvision or not longest:
+        return (int(longest * size[0] / size[1]), longest) if 0 < longest < size[1] else size
+    if long / short * shortest > longest:
+        unrounded = longest * short / long
+        size = round(unrounded), int(unrounded * long / short)
+    return (short, long) if size[0] == short else size

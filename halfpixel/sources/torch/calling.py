@@ -14,10 +14,14 @@ from halfpixel.sizes.ways import Way, follow
 from halfpixel.sources.torch import internals, rewrites
 from halfpixel.sources.torch.assumptions import Assumptions
 from halfpixel.sources.torch.calls import Arguments, Leaves, Trace, is_in_place, leaves_of
+from halfpixel.sources.torch.operators import name_of
 from halfpixel.sources.torch.symbols import SYMBOLIC, Symbols
 
 # A call that takes more ways than this keeps its guards.
 _MOST_WAYS = 16
+_WRITE_ONLY_VALUES = {
+    "__setitem__", "copy_", "fill_", "zero_", "masked_fill_", "clamp_", "add_", "sub_", "mul_", "div_", "sigmoid_",
+}  # fmt: skip
 
 
 class Caller:
@@ -37,8 +41,10 @@ class Caller:
             with self._symbols.answering(self._assumptions.at(self._symbols.way, lengths)):
                 return rewrites.perform(function, *given, self._symbols)
 
-        may_repeat = not is_in_place(function, given[1])
-        signature = self._signature(function, given) if may_repeat else None
+        writes = is_in_place(function, given[1])
+        # A fake tensor has no values, so writing those twice does no harm.
+        may_repeat = not writes or name_of(function) in _WRITE_ONLY_VALUES
+        signature = None if writes else self._signature(function, given)
         for region in (True, way.region):
             if (signature, region) in self._results:
                 return self._results[signature, region].detach()

@@ -36,6 +36,9 @@ def load_torch(source: object, request: Request, label: str) -> Source:
         )
     if not isinstance(source, torch.nn.Module):
         raise HalfpixelError(f"{label} is not a torch.nn.Module or an ExportedProgram")
+    if any(kind.__module__ == "ultralytics.engine.model" for kind in type(source).__mro__):
+        # Its `train()`, which `eval()` calls, would start a training run.
+        raise HalfpixelError(f"{label} is Ultralytics' wrapper around a model, and no network; give its .model")
     return ModuleSource(source, request, label)
 
 

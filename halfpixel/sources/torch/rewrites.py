@@ -44,6 +44,10 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
     name = name_of(function)
     if name in ("__getitem__", "__setitem__"):
         args = args[0], _clamped_index(args[0], args[1], symbols), *args[2:]
+        if name == "__setitem__" and _is_copy_into_view(*args):
+            # PyTorch would ask of each leading length whether it is 1, to drop it.
+            args[0][args[1]].copy_(args[2])
+            return None
     elif function is torch.ops.aten.slice.Tensor and len(args) >= 4:
         clamped = _clamped(slice(args[2], args[3]), args[0].shape[args[1]], symbols)
         args = *args[:2], clamped.start, clamped.stop, *args[4:]
@@ -71,6 +75,13 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
 
 def _is_symbolic(numbers: Sequence[Any]) -> bool:
     return any(isinstance(number, SYMBOLIC) for number in numbers)
+
+
+def _is_copy_into_view(x: Any, index: Any, value: Any) -> bool:
+    """Whether an assignment of a varying tensor takes plain indices, and needs none of the value's axes dropped."""
+    items = index if isinstance(index, tuple) else (index,)
+    is_plain = all(item is None or item is Ellipsis or type(item) in (int, slice, torch.SymInt) for item in items)
+    return is_plain and torch.is_tensor(value) and _is_symbolic(value.shape) and value.ndim <= x[index].ndim
 
 
 def _clamped_index(x: Any, index: Any, symbols: Symbols) -> Any:

@@ -63,6 +63,14 @@ def test_coordinates_stay_wide_from_where_they_are_learned():
     assert types_in(narrowed(text)) == {"conv": HALF, "scale": FLOAT, "turn": FLOAT, "sample": FLOAT}
 
 
+def test_sum_with_a_coordinate_stays_wide():
+    text = """g (float[1,2,2,2] x, float[1,2,2,2] at) => (float[1,2,2,2] y) <float[2,2,1,1] w = {1, 0, 0, 1}> {
+        [start] grid = Neg(at) [sample] a = GridSample(x, grid) [conv] step = Conv(a, w)
+        [move] moved = Add(grid, step) [flow] flow = Sub(moved, grid) [relu] y = Relu(flow) }"""
+    wide = [name for name, dtype in types_in(narrowed(text)).items() if dtype == FLOAT]
+    assert wide == ["start", "sample", "move", "flow"]
+
+
 def test_arithmetic_on_sizes_stays_wide():
     text = """g (float[N] x) => (float[N] y) <float k = {0.7}> {
         [shape] s = Shape(x) [count] n = Cast<to=1>(s) [share] m = Mul(n, k) [scale] y = Div(x, m) }"""

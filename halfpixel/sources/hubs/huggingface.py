@@ -2,41 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from halfpixel import progress
 from halfpixel.errors import UnavailableError, failing_as, require
-from halfpixel.shapes.notation import parse_shape
-from halfpixel.sources.request import Request
-from halfpixel.sources.source import Source
 
 
-def name_in(text: str) -> str | None:
-    """The ID in `hf:ID`, or None for any other text."""
-    return text[3:] if text[:3].lower() == "hf:" else None
-
-
-def load_model(name: str, request: Request) -> Source:
-    """The model in float32. Where nothing else gives a shape, its configuration's image size does."""
-    require("torch", "halfpixel[transformers]", purpose=f"hf:{name}")
-    from halfpixel.sources.torch.model import load_torch
-
-    progress.step(f"Loading hf:{name}")
+def load_model(name: str) -> tuple[Any, tuple[int, ...] | None]:
     with _transformers(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         # The class that the weights were saved from, so that its head is there.
         architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
         model = architecture.from_pretrained(name, config=config, dtype="float32", weights_only=True)
     size = getattr(config, "image_size", None)
-    if isinstance(size, int) and not (request.states_inputs or request.artefact_inputs):
-        shape = [1, getattr(config, "num_channels", 3), size, size]
-        request = replace(request, shapes=(parse_shape(shape),))
-    return load_torch(model, request, f"hf:{name}")
+    if isinstance(size, int):
+        return model, (getattr(config, "num_channels", 3), size, size)
+    # A timm model's configuration has its own keys.
+    return model, getattr(config, "pretrained_cfg", {}).get("input_size")
 
 
-def load_processor(name: str) -> object:
-    """The model's own image processor."""
+def load_preprocessing(name: str) -> object:
     require("PIL", "halfpixel[transformers]", purpose="an image processor")
     with _transformers(name) as transformers:
         return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)

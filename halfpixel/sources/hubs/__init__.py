@@ -1,0 +1,55 @@
+"""Models by name: `hf:ID`, `timm:NAME` and `torchvision:NAME`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from halfpixel import progress
+from halfpixel.errors import require
+from halfpixel.shapes.notation import parse_shape
+from halfpixel.sources.hubs import huggingface, timm, torchvision
+from halfpixel.sources.request import Request
+from halfpixel.sources.source import Source
+
+
+class Hub(Protocol):
+    """A library that has models by name."""
+
+    def load_model(self, name: str) -> tuple[Any, tuple[int, ...] | None]:
+        """The module with its weights, and the shape of one input, if the library states it."""
+
+    def load_preprocessing(self, name: str) -> object:
+        """The model's own image processor or transforms."""
+
+
+_HUBS: dict[str, Hub] = {"hf": huggingface, "timm": timm, "torchvision": torchvision}
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """A model's name, with the prefix of its hub."""
+
+    prefix: str
+    name: str
+
+    @classmethod
+    def named_by(cls, source: object) -> "HubModel | None":
+        prefix, colon, name = source.partition(":") if isinstance(source, str) else ("", "", "")
+        return cls(prefix.lower(), name) if colon and prefix.lower() in _HUBS else None
+
+    def load(self, request: Request) -> Source:
+        """The model in float32. Where nothing else gives a shape, the hub does."""
+        label = f"{self.prefix}:{self.name}"
+        require("torch", "halfpixel[torch]", purpose=label)
+        from halfpixel.sources.torch.model import load_torch
+
+        progress.step(f"Loading {label}")
+        model, shape = self.module()
+        if shape and not (request.states_inputs or request.artefact_inputs):
+            request = replace(request, shapes=(parse_shape([1, *shape]),))
+        return load_torch(model, request, label)
+
+    def module(self) -> tuple[Any, tuple[int, ...] | None]:
+        return _HUBS[self.prefix].load_model(self.name)
+
+    def preprocessing(self) -> object:
+        return _HUBS[self.prefix].load_preprocessing(self.name)

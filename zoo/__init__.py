@@ -1,0 +1,1 @@
+"""Published architectures, converted beside both of PyTorch's own exporters. `make zoo` writes docs/models.md."""
