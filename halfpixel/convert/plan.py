@@ -87,7 +87,7 @@ class Band:
 
     @property
     def in_blocks(self) -> bool:
-        """Whether a few outputs at a time are a dense matrix on a slice. Integers have no NaN for that to spread."""
+        """Whether a few outputs at a time are a dense matrix on their rows. Integers have no NaN for that to spread."""
         return self.bytewise and self.table_source is TableSource.CONSTANT
 
     def __str__(self) -> str:

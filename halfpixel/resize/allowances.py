@@ -160,10 +160,10 @@ def guessed_noise(typical: np.ndarray, largest: np.ndarray, precision: DType) ->
     return np.asarray(nudge_for(precision) * np.minimum(_GUESS_OF_TYPICAL * typical, _GUESS_OF_LARGEST * largest))
 
 
-def unseen_noise(sizes: np.ndarray, measured_in: DType) -> np.ndarray:
-    """A stand-in for the noise of values that no nudge moves, and whose roundings are therefore never drawn anew."""
+def unseen_noise(sizes: np.ndarray) -> np.ndarray:
+    """A stand-in for the noise of values that nudges hardly move, and whose roundings are therefore not drawn anew."""
     # A box near the image's edge is a difference of larger numbers, whose last places it has.
-    return np.asarray(sizes * (0 if measured_in.is_half else 2 * nudge_for(measured_in)))
+    return np.asarray(2 * nudge_for(DType.F32) * sizes)
 
 
 def for_jump(noise: np.ndarray, measured_in: DType, nudge: float) -> np.ndarray:

@@ -35,7 +35,7 @@ def test_timm_from_a_name_to_an_engine(tmp_path):
 def test_timm_model_on_hugging_face():
     (image,) = photos.crops(1, 0)
     result = halfpixel.to_onnx(f"hf:timm/{RESNET}", (image,), preprocess="auto")
-    assert_close(run(result, image)[0], timms_logits([image]), 1e-4)
+    assert_close(run(result, image), timms_logits([image]), 1e-4)
 
 
 def test_torchvision_takes_its_default_weights_and_their_transforms(tmp_path, monkeypatch):

@@ -69,10 +69,11 @@ def _block_sums(rows: Tensor, indices: np.ndarray, weights: np.ndarray) -> Tenso
     parts = []
     for outputs in np.array_split(np.arange(o), min(-(-o // _BLOCK), _MOST_BLOCKS)):
         taps = indices[outputs]
-        start, stop = int(taps.min()), int(taps.max()) + 1
-        is_read = taps[..., None] - start == np.arange(stop - start)
-        dense = (weights[outputs] @ is_read.astype(np.float32)).reshape(-1, stop - start)
-        parts.append(builder.op("MatMul", dense, builder.op("Slice", rows, [start], [stop], [1]).astype(np.float32)))
+        read = np.unique(taps)
+        dense = weights[outputs] @ (taps[..., None] == read).astype(np.float32)
+        # Not a Slice: ONNX Runtime moves a Transpose past one, and then crashes on Transpose, Cast, MatMul.
+        block = _gather(rows, read).astype(np.float32)
+        parts.append(builder.op("MatMul", dense.reshape(-1, read.size), block))
     return builder.op("Reshape", builder.op("Concat", *parts, axis=1), [0, o, places, -1])
 
 

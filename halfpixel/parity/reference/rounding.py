@@ -27,6 +27,7 @@ _FURTHEST_OF_FEW = 1.46
 # A second difference is √6 times one rounding, and no rounding passes √3 times its own root mean square. With this
 # share, the allowance in half precision is twice that.
 _ROUGHNESS_SHARE = 0.3
+_SELDOM = 1 / 2
 # Each is a run with a nudge, and one with its opposite.
 _JUMP_PAIRS = 6
 # A large nudge has patches of about this many to an axis, since a model may average white noise away.
@@ -76,8 +77,7 @@ class Noise:
     def guessed(cls, y: np.ndarray, precision: DType) -> Noise:
         """From the values alone, where no nudge moves them or none can be tried."""
         sizes = magnitudes(y)
-        by_slices = allowances.guessed_noise(quietest_slice(sizes), loudest_slice(sizes), precision)
-        return cls(np.maximum(by_slices, allowances.unseen_noise(sizes, precision)), precision)
+        return cls(allowances.guessed_noise(quietest_slice(sizes), loudest_slice(sizes), precision), precision)
 
     def allowance(self, y: np.ndarray, precision: DType, difference: float) -> np.ndarray:
         """How far a graph in this precision may miss each value of `y`, behind resizes that differ by so much."""
@@ -125,14 +125,12 @@ def measure_noise(rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *
     noise = {}
     for measured_in, floats in groups.items():
         nudge = allowances.nudge_for(measured_in)
-        spreads = finest = _spreads(rerun, floats, nudge, runs)
+        spreads = _spreads(rerun, floats, nudge, runs)
         if runs > FEW_RUNS and not (is_coarse or measured_in.is_half):
             spreads = _largest(spreads, _roughness(rerun, floats))
         for name, spread in spreads.items():
             # The runs may leave a value where it was by chance, so none counts as quieter than its row or its channel.
             values = np.maximum(spread, quietest_slice(spread))
-            unmoved = np.where(np.equal(finest.get(name, 0), 0), magnitudes(floats[name]), 0)
-            values = np.maximum(values, allowances.unseen_noise(unmoved, measured_in))
             if is_coarse:
                 # A whole level shows how the input's changes spread, and drowns the source's own roundings.
                 values = np.maximum(values * nudge / allowances.LEVEL, Noise.guessed(floats[name], measured_in).values)
@@ -181,13 +179,18 @@ def _spreads(rerun: Rerun, outputs: Tensors, nudge: float, runs: int) -> Tensors
 def _roughness(rerun: Rerun, outputs: Tensors) -> Tensors:
     """What is left of a larger nudge once its opposite has cancelled the smooth part, which is the rounding."""
     squares: Tensors = {}
+    moves: Tensors = {}
     pairs = MANY_RUNS // 2
     for seed in range(pairs):
         for name, changes in _changes(rerun, _both_ways(Nudge(allowances.LARGE_NUDGE, seed)), outputs):
             if changes is not None:
                 there, back = changes
                 squares[name] = squares.get(name, 0) + np.square(there + back, dtype=np.float64)
-    return {name: _ROUGHNESS_SHARE * np.sqrt(total / pairs) for name, total in squares.items()}
+                moves[name] = moves.get(name, 0) + np.asarray(there != back, np.int8)
+    roughness = {name: _ROUGHNESS_SHARE * np.sqrt(total / pairs) for name, total in squares.items()}
+    # A value that often stays where it was shows too little of its rounding.
+    still = {name: np.where(count <= _SELDOM * pairs, magnitudes(outputs[name]), 0) for name, count in moves.items()}
+    return _largest(roughness, {name: allowances.unseen_noise(sizes) for name, sizes in still.items()})
 
 
 def _largest(own: Tensors, other: Tensors) -> Tensors:

@@ -93,7 +93,7 @@ class Layers:
                 return self._with_axes(x, [axis for axis in range(len(x.shape)) if axis not in dropped])
             case "Concat":
                 layer = network.add_concatenation([self.tensor(value) for value in node.inputs])
-                layer.axis = attributes["axis"]
+                layer.axis = attributes["axis"] % len(x.shape)
             case "Transpose":
                 layer = network.add_shuffle(x)
                 layer.first_transpose = attributes["perm"]
@@ -111,7 +111,7 @@ class Layers:
                 layer.stride_nd = attributes["strides"]
             case "Slice":
                 start, stop, axis = (int(_known(value)[0]) for value in node.inputs[1:])
-                return network.add_gather(x, self._constant(range(x.shape[axis])[start:stop]), axis)
+                return network.add_gather(x, self._constant(range(x.shape[axis])[start:stop]), axis % len(x.shape))
             case "If":
                 conditional = network.add_if_conditional()
                 conditional.set_condition(x)

@@ -11,8 +11,10 @@ from halfpixel.errors import UnavailableError, failing_as, require
 def load_model(name: str) -> tuple[Any, tuple[int, ...] | None]:
     with _transformers(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        # The class that the weights were saved from, so that its head is there.
-        architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+        # The class that the weights were saved from, so that its head is there. timm's configurations name none.
+        is_timm_classifier = config.model_type == "timm_wrapper" and config.num_labels
+        fallback = "AutoModelForImageClassification" if is_timm_classifier else "AutoModel"
+        architecture = getattr(transformers, (config.architectures or [fallback])[0], transformers.AutoModel)
         model = architecture.from_pretrained(name, config=config, dtype="float32", weights_only=True)
     size = getattr(config, "image_size", None)
     if isinstance(size, int):
