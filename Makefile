@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The oracle of the tests. It is pinned so that a run means the same everywhere.
 TORCH := torch==2.14.1 torchvision==0.29.1
+# Compiling only what is imported saves minutes of installing, as long as the result is kept.
+INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test quick lint demo bench zoo gpu docs
 
@@ -40,14 +43,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH) -e ".[cpu,rtx,torch]"
+	$(BIN)/$(INSTALL) $(TORCH) -e ".[cpu,rtx,torch]"
 	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH) -e ".[dev]"
+	$(BIN)/$(INSTALL) $(TORCH) -e ".[dev]"
 	touch $@ .venv/demo
 
 .venv-zoo/done: pyproject.toml zoo/requirements.txt
 	$(PYTHON) -m venv .venv-zoo
-	.venv-zoo/bin/pip install --quiet $(TORCH) -r zoo/requirements.txt -e ".[cpu,rtx,transformers,timm]"
+	.venv-zoo/bin/$(INSTALL) $(TORCH) -r zoo/requirements.txt -e ".[cpu,rtx,transformers,timm]"
 	touch $@

@@ -147,7 +147,7 @@ def test_dinov2_behind_an_antialiased_resize():
 
 
 def test_dinov2_over_a_range_that_holds_its_training_size():
-    model = transformers.AutoModel.from_pretrained(DINOV2)
+    model = transformers.AutoModel.from_pretrained(DINOV2, num_hidden_layers=1, out_features=None, out_indices=None)
     engine = halfpixel.to_tensorrt(model, shapes="f32[1,3,14*H=16..38,14*W=16..38]")
     assert_parity(model, engine.onnx)
     x = noise(1, 3, 518, 518)

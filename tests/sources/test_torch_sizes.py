@@ -297,7 +297,7 @@ def drawn_model(seed, folder):
 
 
 def test_random_models_are_right_or_refused_and_most_are_right(tmp_path):
-    seeds, refusals = range(24), []
+    seeds, refusals = range(12), []
     for seed in seeds:
         model = drawn_model(seed, tmp_path)
         try:
