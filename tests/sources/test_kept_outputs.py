@@ -27,6 +27,26 @@ def test_graph_has_only_these_outputs_and_a_check_knows(source):
         halfpixel.to_onnx(source, X, keep_outputs="larg")
 
 
+def in_jax():
+    import jax
+
+    return lambda x: {"large": jax.image.resize(x, (1, 9, 9, 4), "cubic"), "a": -x}
+
+
+def in_tensorflow():
+    import tensorflow as tf
+
+    return tf.function(lambda x: {"large": tf.image.resize(x, (9, 9)), "a": -x})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [in_jax, in_tensorflow])
+def test_resize_behind_a_dropped_output_is_not_missed(make):
+    assert_parity(make(), halfpixel.to_onnx(make(), X, keep_outputs=["a"]))
+    with pytest.raises(halfpixel.HalfpixelError, match=r"^the model has no output 'larg' to keep"):
+        halfpixel.to_onnx(make(), X, keep_outputs="larg")
+
+
 def test_recording_of_all_outputs_checks_the_kept_ones():
     assert_parity(halfpixel.record(MODULE, X), halfpixel.to_onnx(MODULE, X, keep_outputs=["b"]))
 

@@ -71,7 +71,7 @@ class JaxSource(Source):
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with progress.quietly(*_LOGGERS), running(self.label), _in_float32(), ExitStack() as hooks:
             if observer.resize:
-                hooks.enter_context(internals.intercepting(partial(_observed, observer.resize)))
+                hooks.enter_context(internals.intercepting(partial(_observed, observer)))
             result = self._call([jax.numpy.asarray(inputs[name]) for name in self.declaration.specs])
             outputs = {name: np.asarray(y) for name, y in self._named(result).items()}
             # The observer is told through callbacks, which may still be on their way.
@@ -113,14 +113,14 @@ def _for_inference(function: Any, label: str) -> Any:
 
 
 def _observed(
-    tell: Callable[[ObservedCall], object],
+    observer: Observer,
     arguments: internals.ResizeArguments,
     real: Callable[..., Any],
     arrays: Sequence[Any],
 ) -> Any:
     """Run the real resize, and tell of it once its arrays have values, which under `jit` is later."""
 
-    def report(y: Any, x: Any, *others: Any) -> None:
+    def seen(y: Any, x: Any, *others: Any) -> ObservedCall:
         def rerun(probe: np.ndarray) -> np.ndarray:
             with _in_float32():
                 return np.asarray(real(probe, *others))
@@ -129,9 +129,16 @@ def _observed(
             sizes = {axis: ToSize(o) for axis, (n, o) in enumerate(zip(x.shape, y.shape, strict=True)) if n != o}
             return image_resize(TensorSpec.of(x), sizes, arguments.method, arguments.antialias)
 
-        seen = ObservedCall(Location(line=arguments.line), str(arguments), np.asarray(x), np.asarray(y), rerun)
-        tell(seen if arguments.warped else replace(seen, rules=rules))
+        call = ObservedCall(Location(line=arguments.line), str(arguments), np.asarray(x), np.asarray(y), rerun)
+        return call if arguments.warped else replace(call, rules=rules)
+
+    def report(*values: Any) -> None:
+        observer.told_of(seen(*values))
 
     y = real(*arrays)
-    jax.debug.callback(report, y, *arrays, ordered=True)
-    return y
+    if isinstance(y, jax.core.Tracer):
+        jax.debug.callback(report, y, *arrays, ordered=True)
+        return y
+    # Calls are told in their order, and an earlier one may still be on its way.
+    jax.effects_barrier()
+    return jax.numpy.asarray(observer.told_of(replace(seen(y, *arrays), is_replaceable=True)), y.dtype)

@@ -33,11 +33,21 @@ def traced(function: Callable[..., Any], way: Way, label: str) -> Any:
 
 
 def _attempt(function: Callable[..., Any], asking: Asking, label: str) -> Any:
+    refusals: list[HalfpixelError] = []
+
     def asked(*tensors: Any) -> Any:
         asking.rules = ShapeRules(asking.way.algebra, tensors)
-        return function(*tensors)
+        try:
+            return function(*tensors)
+        except HalfpixelError as refusal:
+            # AutoGraph would put a stack trace into its message.
+            refusals.append(refusal)
+            return []
 
     specs = asking.way.algebra.declaration.specs.values()
     signature = [tf.TensorSpec([dim.size for dim in spec.dims], spec.dtype.value) for spec in specs]
     with running(f"tracing {label}"), tf.device("/cpu:0"), internals.tracing(asking.shape_of):
-        return tf.function(asked).get_concrete_function(*signature)
+        concrete = tf.function(asked).get_concrete_function(*signature)
+    if refusals:
+        raise refusals[0]
+    return concrete
