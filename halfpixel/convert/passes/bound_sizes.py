@@ -32,16 +32,15 @@ class BoundSizesPass(Pass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         steps, taken = _steps_on_lengths(model), names_in(all_nodes(model))
-        bounds: dict[ir.Value, np.ndarray | int] = {}
-        for resize in filter(is_resize, all_nodes(model)):
-            # A length may be that of a tensor that was padded, so the search goes on through Shape.
-            before = upstream(resize.inputs, stops_at=lambda node: False)
-            doubtful = [node for node in steps if node in before]
-            if any(node.op_type in _SUBTRACTING or _table_of(node) is not None for node in doubtful):
-                bounds |= {node.outputs[0]: low for node in doubtful if (low := _lower_bound(node)) is not None}
-                sizes = resize.inputs[_SIZES] if len(resize.inputs) > _SIZES else None
-                if sizes is not None and sizes.producer() in steps:
-                    bounds.setdefault(sizes, 0)
+        doubtful = [node for node in steps if node.op_type in _SUBTRACTING or _table_of(node) is not None]
+        resizes = _resizes_behind(doubtful, model)
+        # A length may be that of a tensor that was padded, so both searches go on through Shape.
+        before = upstream((x for resize in resizes for x in resize.inputs), stops_at=lambda node: False)
+        bounds = {node.outputs[0]: low for node in steps if node in before and (low := _lower_bound(node)) is not None}
+        for resize in resizes:
+            sizes = resize.inputs[_SIZES] if len(resize.inputs) > _SIZES else None
+            if sizes is not None and sizes.producer() in steps:
+                bounds.setdefault(sizes, 0)
         fresh = {value: low for value, low in bounds.items() if not _is_bounded(value)}
         for value, low in fresh.items():
             _bound(value, low, model.opset_imports[""], taken)
@@ -65,6 +64,19 @@ def _steps_on_lengths(model: ir.Model) -> dict[ir.Node, None]:
             lengths.update(node.outputs)
             steps[node] = None
     return steps
+
+
+def _resizes_behind(nodes: list[ir.Node], model: ir.Model) -> list[ir.Node]:
+    """The resizes that follow from any of these nodes, in the model's order."""
+    owners = {output: [node] for node in all_nodes(model) for body in bodies_of(node) for output in body.outputs}
+    reached: set[ir.Node] = set()
+    pending = list(nodes)
+    while pending:
+        for value in pending.pop().outputs:
+            readers = {*value.consumers(), *owners.get(value, [])} - reached
+            reached |= readers
+            pending += readers
+    return [node for node in all_nodes(model) if is_resize(node) and node in reached]
 
 
 def _table_of(node: ir.Node) -> np.ndarray | None:
