@@ -106,3 +106,12 @@ def test_pytorch_below_the_bound_is_named_before_tracing(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
     with pytest.raises(halfpixel.UnavailableError, match=r"2\.8\.0.* needs 2\.9 or later"):
         halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")
+
+
+def test_fixed_sizes_use_a_cache_of_fake_tensors_that_is_not_the_users():
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    before = FakeTensorMode.cache_info()
+    halfpixel.to_onnx(nn.Sequential(nn.Conv2d(7, 7, 1), nn.Conv2d(7, 7, 1)), shapes="f32[1,7,13,11]")
+    after = FakeTensorMode.cache_info()
+    assert (after.hits > before.hits, after.size) == (True, before.size)

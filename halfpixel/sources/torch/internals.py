@@ -157,10 +157,12 @@ def consulting(oracle: SizeOracle) -> Iterator[None]:
         yield
 
 
-def viewing_any_strides() -> AbstractContextManager[object]:
+@contextmanager
+def viewing_any_strides() -> Iterator[None]:
     """Let any fake tensor be viewed. It may have the strides of one size, which allow no view at another."""
     with private_api("torch", "its fake tensors"):
         from torch._subclasses.fake_impls import op_implementations_dict as rules
+        from torch._subclasses.fake_tensor import FakeTensorMode
 
         own = rules[torch.ops.aten.view.default]
 
@@ -172,14 +174,21 @@ def viewing_any_strides() -> AbstractContextManager[object]:
                 dense = x.new_empty(x.shape)
             return own(mode, operator, dense, *shape, **options)
 
-    return patch.dict(rules, {torch.ops.aten.view.default: view})
+    # The cache is the whole process's, and nobody else may get such a view from it.
+    with patch.dict(rules, {torch.ops.aten.view.default: view}), patch.object(FakeTensorMode, "cache", {}):
+        yield
 
 
 @private_api("torch", "its fake tensors")
 def environment_of(fake: Any) -> Any:
-    """The `ShapeEnv` of a fake tensor. Its cache is switched off, since a cached result asks no questions."""
-    fake.fake_mode.cache_enabled = False
+    """The `ShapeEnv` of a fake tensor."""
     return fake.fake_mode.shape_env
+
+
+@private_api("torch", "its fake tensors")
+def stop_caching(fake: Any) -> None:
+    """Have each operator on this tensor and its fellows work out its result's shape anew."""
+    fake.fake_mode.cache_enabled = False
 
 
 @private_api("torch", "its fake tensors")

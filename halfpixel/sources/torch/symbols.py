@@ -57,6 +57,9 @@ class Symbols:
     def bind(self, inputs: Sequence[Any]) -> None:
         """Tie the lengths of the fake inputs to the declaration."""
         self._environment = internals.environment_of(inputs[0])
+        if self.algebra.declaration.variables:
+            # A cached result asks no questions about its sizes.
+            internals.stop_caching(inputs[0])
         for tensor, spec in zip(inputs, self.algebra.declaration.specs.values(), strict=True):
             for length, dim in zip(tensor.shape, spec.dims, strict=True):
                 if isinstance(formula := self.algebra.length(dim), Formula):
