@@ -1,6 +1,5 @@
 """Models by name, behind their own preprocessing."""
 
-import onnx
 import pytest
 import timm
 import torch
@@ -9,7 +8,7 @@ from PIL import Image
 
 import halfpixel
 from tests import photos
-from tests.support import assert_close, command, run, session
+from tests.support import assert_close, run, session
 
 pytestmark = pytest.mark.slow
 RESNET = "resnet18.a1_in1k"
@@ -23,12 +22,10 @@ def timms_logits(images):
         return model(torch.stack([transform(Image.fromarray(image)) for image in images]))
 
 
-def test_timm_from_a_name_to_an_engine(tmp_path):
-    arguments = ["--preprocess", "auto", "--shape", RANGE, "--precision", "fp16", "--engine", "m.engine"]
-    done = command("convert", f"timm:{RESNET}", *arguments, "-o", "m.onnx", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_timm_gives_its_own_classes_on_photos():
+    """The README's page takes this model on to an engine and through the check."""
+    loaded = session(halfpixel.to_onnx(f"timm:{RESNET}", shapes=RANGE, preprocess="auto", precision="fp16"))
     images = [image for image in photos.crops(16, 0) if min(image.shape[:2]) >= 224]
-    loaded = session(onnx.load(tmp_path / "m.onnx"))
     assert [run(loaded, image).argmax() for image in images] == timms_logits(images).argmax(1).tolist()
 
 
