@@ -53,6 +53,15 @@ def failing_as(context: str) -> Iterator[None]:
 
 
 @contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Put advice behind our own errors."""
+    try:
+        yield
+    except HalfpixelError as error:
+        raise type(error)(f"{error}{advice}") from error
+
+
+@contextmanager
 def located(where: str) -> Iterator[None]:
     """Put a place in front of our own errors."""
     try:

@@ -21,6 +21,8 @@ _SHAPES_KEY = "halfpixel.shapes"
 _VALUES_KEY = "halfpixel.values"
 # On the model: the source's names of the only outputs that were asked for, one to a line.
 _KEPT_KEY = "halfpixel.kept_outputs"
+# On the model, if its first input is a raw image that a pipeline prepares.
+PREPROCESSES_KEY = "halfpixel.preprocesses"
 
 
 def module_path(node: ir.Node) -> str:

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from halfpixel.convert.trial_build import TrialBuild
-from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.metadata import kept_outputs
+from halfpixel.errors import HalfpixelError, UnavailableError, advising
+from halfpixel.graph.metadata import PREPROCESSES_KEY, kept_outputs
 from halfpixel.graph.precision import is_quantised
 from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact, OnnxFile
@@ -30,6 +30,7 @@ from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType
 
 _NO_GPU = "a GPU is required, and the CUDA driver offers none; see: halfpixel doctor"
+_GIVE_PIPELINE = ". If the source lacks the file's pipeline, give the --preprocess that it was converted with"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def verdict_on(
             options = replace(options, precision=options.precision or next(iter(halves), None))
         kept = kept_outputs(artefact.onnx.model) if artefact.onnx else ()
         _require_effect(options, artefact)
+        if _lacks_pipeline(source, artefact):
+            cleanup.enter_context(advising(_GIVE_PIPELINE))
         reference = source.open(inputs, only_given=options.only_given_inputs, seed=options.seed, kept=kept)
         if isinstance(reference, Recording) and kept and not options.rules.only:
             options = replace(options, rules=replace(options.rules, only=kept))
@@ -132,6 +135,13 @@ def _require_effect(options: CheckOptions, artefact: Artefact) -> None:
     )
     if options.floors != Floors() and not has_figures:
         raise HalfpixelError("min_cosine, min_snr and min_agreement have no effect: they judge a quantised graph")
+
+
+def _lacks_pipeline(source: NamedSource, artefact: Artefact) -> bool:
+    """Whether the artefact has a pipeline in front, and the source was given none."""
+    if artefact.onnx is None or PREPROCESSES_KEY not in artefact.onnx.model.metadata_props:
+        return False
+    return source.preprocess is None and not source.is_loaded and not source.is_recorded
 
 
 def _close_later(cleanup: ExitStack, *loaded: Loaded | None) -> None:

@@ -176,3 +176,11 @@ class TestImageFiles:
             with pytest.raises(halfpixel.HalfpixelError, match="16 bits a pixel"):
                 self.read(path, shapes)
         assert_close(self.read(path, "u16[20,30]"), deep, 0)
+
+
+@pytest.mark.slow
+def test_check_without_the_files_pipeline_asks_for_it():
+    model = torch.nn.Conv2d(3, 2, 1)
+    result = halfpixel.to_onnx(model, shapes="u8[40,50,3]", preprocess=LETTERBOX)
+    with pytest.raises(halfpixel.HalfpixelError, match="give the --preprocess that it was converted with"):
+        halfpixel.check(model, result.model)

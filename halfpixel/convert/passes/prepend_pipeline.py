@@ -10,6 +10,7 @@ from halfpixel.convert.passes.base import Pass, resizes_are_marked
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
 from halfpixel.graph.builder import RANGE_OPSET, NodeBuilder, Tensor
+from halfpixel.graph.metadata import PREPROCESSES_KEY
 from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.graph.precision import pin_to_float32
 from halfpixel.graph.size_nodes import SizeWriter
@@ -55,6 +56,7 @@ class PrependPipelinePass(Pass):
         # The model saw these values in float32, whatever precision it runs in.
         for node in builder.nodes:
             pin_to_float32(node)
+        model.metadata_props[PREPROCESSES_KEY] = "1"
         return ir.passes.PassResult(model, modified=True)
 
     def _resized(self, model: ir.Model, x: Tensor, sizes: SizeWriter | None) -> Tensor:

@@ -35,6 +35,11 @@ class NamedSource:
         """Whether it was loaded for a conversion, whose result is then what is checked."""
         return isinstance(self.source, Source)
 
+    @property
+    def is_recorded(self) -> bool:
+        source = self.source
+        return isinstance(source, Recording) or (isinstance(source, str | Path) and is_recording(source))
+
     def load(self) -> Source:
         """The source itself, to convert."""
         return load(self.source, self.request, self.preprocess)

@@ -1,14 +1,14 @@
 """A module as exported programs, one for each graph that its ways need, and those as one ONNX model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, advising
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.ways import Way
@@ -115,16 +115,8 @@ def _note_on(subject: Subject, failure: Trace, found: Exploration) -> str:
         advice += "".join(
             f". If that follows from input '{name}', pin it with constants= or --constant {name}=VALUE" for name in few
         )
-    with _advising(advice), running(f"exporting {subject.label} on {shapes}"):
+    with advising(advice), running(f"exporting {subject.label} on {shapes}"):
         raise failure.error or AssertionError
-
-
-@contextmanager
-def _advising(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except HalfpixelError as error:
-        raise type(error)(f"{error}{advice}") from error
 
 
 def _exported(
