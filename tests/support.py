@@ -10,9 +10,11 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
 import halfpixel
+from halfpixel.cli import main
 from halfpixel.mappings.descriptors import parse_descriptor
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.sources.descriptor import oracle
@@ -109,6 +111,15 @@ def command(*arguments, cwd=None, blocked=(), before=""):
     start = f"import sys; sys.modules.update(dict.fromkeys({list(blocked)})); {before}\n"
     start += "from halfpixel.cli import main; main()"
     return subprocess.run([sys.executable, "-c", start, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def command_here(*arguments, cwd):
+    """The command line in this process, which has PyTorch imported already."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
+        patch.setattr(sys, "path", list(sys.path))
+        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 def parsed(text, opset=18):

@@ -12,7 +12,7 @@ from torch import nn
 import halfpixel
 from halfpixel.testing import assert_parity
 from tests.sources.support import Lambda
-from tests.support import assert_close, command, noise, operators, run
+from tests.support import assert_close, command_here, noise, operators, run
 
 SHAPE = "f32[1,4,16,16]"
 MODEL = """
@@ -54,13 +54,13 @@ def flags_in(text):
 def test_overflow_in_one_block_passes_in_one_command(tmp_path):
     (tmp_path / "loud.py").write_text(MODEL)
     arguments = ["convert", "loud.py:build", "--shape", SHAPE, "--precision", "fp16"]
-    done = command(*arguments, "-o", "first.onnx", "--engine", "first.engine", cwd=tmp_path)
+    done = command_here(*arguments, "-o", "first.onnx", "--engine", "first.engine", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Parity passed" in done.stdout
     convolutions = types_of(onnx.load(tmp_path / "first.onnx"), "Conv")
     assert convolutions.count(TensorProto.FLOAT16) >= 0.9 * len(convolutions)
 
-    repeated = command(*arguments, *flags_in(done.stdout), "-o", "repeated.onnx", "--no-check", cwd=tmp_path)
+    repeated = command_here(*arguments, *flags_in(done.stdout), "-o", "repeated.onnx", "--no-check", cwd=tmp_path)
     assert "--keep-fp32" not in repeated.stdout
     assert (tmp_path / "repeated.onnx").read_bytes() == (tmp_path / "first.onnx").read_bytes()
 

@@ -19,7 +19,7 @@ import halfpixel
 from halfpixel.testing import assert_parity
 from tests import photos
 from tests.parity.support import exported
-from tests.support import assert_close, command, noise, operators
+from tests.support import assert_close, command_here, noise, operators
 
 RAW = "u8[64,64,3]"
 STEPS = {"scale": 1 / 255, "mean": 0.45, "std": 0.25, "layout": "NCHW"}
@@ -225,7 +225,7 @@ def test_narrowing_puts_no_cast_behind_their_dequantisers(theirs):
 def test_command_checks_on_the_calibration_images(folder, tmp_path):
     torch.export.save(torch.export.export(fitted(UNet), (torch.zeros(1, 3, 64, 64),)), tmp_path / "unet.pt2")
     arguments = ["--shape", RAW, "--preprocess", json.dumps(STEPS), "--precision", "int8", "--calibration", folder]
-    done = command("convert", "unet.pt2", *arguments, "-o", "unet.onnx", cwd=tmp_path)
+    done = command_here("convert", "unet.pt2", *arguments, "-o", "unet.onnx", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Parity passed in int8" in done.stdout
     assert "12 given sets of inputs" in done.stdout

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 import halfpixel
 from halfpixel import Report
 from tests.parity.support import Function, check, converted_from, exported
-from tests.support import SEGMENTER, command, parsed
+from tests.support import SEGMENTER, command_here, parsed
 
 pytestmark = pytest.mark.slow
 SHAPE = (1, 3, 16, 16)
@@ -72,9 +72,11 @@ def test_convert_in_half_precision_checks_the_float32_graph_too(tmp_path):
         "    def forward(self, x):\n"
         "        return x.exp() * (1.002 if torch.compiler.is_exporting() else 1)\n"
     )
-    done = command("convert", "model.py:Model", "--shape", "4x50", "--precision", "bf16", "-o", "m.onnx", cwd=tmp_path)
+    done = command_here(
+        "convert", "model.py:Model", "--shape", "4x50", "--precision", "bf16", "-o", "m.onnx", cwd=tmp_path
+    )
     assert (done.returncode, "on the graph in float32: failed" in done.stdout) == (1, True)
-    assert command("check", "model.py:Model", "m.failed.onnx", cwd=tmp_path).returncode == 0
+    assert command_here("check", "model.py:Model", "m.failed.onnx", cwd=tmp_path).returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,7 @@ class TestLayers:
 
     def test_from_the_command_line(self, tmp_path):
         arguments = "--shape", "1x3x32x40", "-o", "m.onnx", "--precision", "fp16", "--layers", "--json", "r.json"
-        assert command("convert", SEGMENTER, *arguments, cwd=tmp_path).returncode == 0
+        assert command_here("convert", SEGMENTER, *arguments, cwd=tmp_path).returncode == 0
         errors = [layer["error"] for layer in json.loads((tmp_path / "r.json").read_text())["layers"]]
         assert len(errors) > 5
         assert 1e-5 < max(errors) < 1e-2

@@ -9,7 +9,7 @@ from PIL import Image
 
 import halfpixel
 from halfpixel.testing import assert_parity
-from tests.support import assert_close, command, noise, onnx_model, run
+from tests.support import assert_close, command_here, noise, onnx_model, run
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 NORMALISED = {"scale": 1 / 255, "mean": MEAN, "std": STD, "layout": "NCHW"}
@@ -107,7 +107,7 @@ def test_command_line_takes_image_files(tmp_path):
         ["convert", "model.onnx", "-o", "raw.onnx", "--shape", RANGE],
         ["check", "model.onnx", "raw.onnx"],
     ):
-        done = command(*arguments, *given, cwd=tmp_path)
+        done = command_here(*arguments, *given, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert "on 2 sets of inputs" in done.stdout
 

@@ -55,6 +55,10 @@ class VolumeUNet(nn.Module):
         return self.leave(torch.cat([fine, functional.interpolate(coarse, size=fine.shape[2:], mode="trilinear")], 1))
 
 
+def one_layer_of_dinov2():
+    return transformers.AutoModel.from_pretrained(DINOV2, num_hidden_layers=1, out_features=None, out_indices=None)
+
+
 def segformer():
     config = transformers.SegformerConfig(
         depths=[1] * 4, hidden_sizes=[8, 16, 20, 32], decoder_hidden_size=16, num_labels=4
@@ -140,14 +144,14 @@ def test_dinov2_from_the_command_line(tmp_path):
 
 
 def test_dinov2_behind_an_antialiased_resize():
-    model = Behind(transformers.AutoModel.from_pretrained(DINOV2))
+    model = Behind(one_layer_of_dinov2())
     engine = halfpixel.to_tensorrt(model, shapes="f32[1,3,240,320]")
     assert engine.resizes[0].reason == "TensorRT can't antialias"
     assert_parity(model, engine.onnx)
 
 
 def test_dinov2_over_a_range_that_holds_its_training_size():
-    model = transformers.AutoModel.from_pretrained(DINOV2, num_hidden_layers=1, out_features=None, out_indices=None)
+    model = one_layer_of_dinov2()
     engine = halfpixel.to_tensorrt(model, shapes="f32[1,3,14*H=16..38,14*W=16..38]")
     assert_parity(model, engine.onnx)
     x = noise(1, 3, 518, 518)
