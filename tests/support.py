@@ -113,12 +113,17 @@ def command(*arguments, cwd=None, blocked=(), before=""):
     return subprocess.run([sys.executable, "-c", start, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
 
 
+def invoke(*arguments):
+    """The command line in this process, with click's result."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
 def command_here(*arguments, cwd):
-    """The command line in this process, which has PyTorch imported already."""
+    """As `command`, but in this process, which has PyTorch imported already."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(cwd)
         patch.setattr(sys, "path", list(sys.path))
-        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        done = invoke(*arguments)
     return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 

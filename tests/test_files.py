@@ -12,14 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from onnx.helper import make_node
 
 import halfpixel
-from halfpixel.cli import main
 from halfpixel.graph import onnx_files
 from halfpixel.testing import assert_parity
-from tests.support import ANTIALIAS, noise, onnx_model, parsed
+from tests.support import ANTIALIAS, invoke, noise, onnx_model, parsed
 
 WHOLE = """g (float[1,2,H,9] x) => (float[1,2,5,7] y)
     <float[2,2,1,1] w = {1, 2, 3, 4}, int64[4] sizes = {1, 2, 5, 7}, float[4] scales = {1, 1, 2, 2}> {
@@ -35,10 +33,6 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "case.json").write_text(json.dumps(ANTIALIAS))
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(arguments), catch_exceptions=False)
 
 
 def adding(seed):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, advising
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Formula
@@ -38,7 +38,8 @@ def widest_way(source: Source, trace: Callable[[Way], object]) -> tuple[Way, lis
     for way, error in attempts:
         if error and (not ways or _takes(source, way.sizes)):
             advice = f". {branches.advice(ways)}" if ways else ""
-            raise type(error)(f"{error}{advice}") from error
+            with advising(advice):
+                raise error
 
     guards = []
     for other in ways[1:]:

@@ -5,11 +5,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import halfpixel
-from halfpixel.cli import main
-from tests.support import ANTIALIAS, command, noise, without_gpu
+from tests.support import ANTIALIAS, command, invoke, noise, without_gpu
 
 HEAVY = ["torch", "tensorflow", "jax", "tvm", "PIL", "cv2", "transformers"]
 MODEL = """
@@ -44,10 +42,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(arguments), catch_exceptions=False)
 
 
 def test_help_imports_nothing_heavy():

@@ -11,10 +11,8 @@ import onnx
 import onnxruntime
 import pytest
 import tensorrt_rtx as trt
-from click.testing import CliRunner
 
 import halfpixel
-from halfpixel.cli import main
 from halfpixel.runtimes import gpu
 from halfpixel.runtimes import onnxruntime as providers
 from halfpixel.runtimes.tensorrt import device
@@ -22,7 +20,7 @@ from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.specs import DType
 from halfpixel.testing import assert_parity
 from tests.runtimes.stand_in import Machine
-from tests.support import ANTIALIAS, ROOT, SEGMENTER, assert_close, noise, parsed
+from tests.support import ANTIALIAS, ROOT, SEGMENTER, assert_close, invoke, noise, parsed
 
 RANGED = ANTIALIAS | {"input": "f32[1..4,3,32..64,37]"}
 OLD_DRIVER = "createInferRuntime: Error Code 6: API Usage Error (CUDA initialization failure with error: 35)"
@@ -38,10 +36,6 @@ def machine(monkeypatch, tmp_path):
     yield machine
     gpu.gpu.cache_clear()
     assert (len(machine.buffers), machine.streams) == (0, 0), "all is freed"
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(arguments), catch_exceptions=False)
 
 
 def runner_of(text, **options):

@@ -37,8 +37,7 @@ class NamedSource:
 
     @property
     def is_recorded(self) -> bool:
-        source = self.source
-        return isinstance(source, Recording) or (isinstance(source, str | Path) and is_recording(source))
+        return isinstance(self.source, Recording) or is_recording(self.source)
 
     def load(self) -> Source:
         """The source itself, to convert."""
