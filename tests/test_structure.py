@@ -55,5 +55,7 @@ def private_names(path):
 
 
 def test_private_apis_are_touched_only_in_internals():
-    paths = [path for path in (ROOT / "halfpixel/sources").rglob("*.py") if path.name != "internals.py"]
+    paths = [
+        path for path in (ROOT / "halfpixel/sources").rglob("*.py") if "internals" not in (path.stem, path.parent.name)
+    ]
     assert {(path.name, name) for path in paths for name in private_names(path) if re.match("_[a-z]", name)} == set()

@@ -13,10 +13,11 @@ from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.matching import Matching
 from halfpixel.parity.reference.trials import Reference, Trial
 from halfpixel.parity.report.results import ResizeResult, Status
+from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.deciding import decide
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.pairing import Pair, result_for
-from halfpixel.parity.resizes.probing import Function, ProbedCall
+from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.parity.resizes.suspects import Sides, Sighting, suspects
 from halfpixel.parity.side_by_side import side_by_side
 from halfpixel.resize import allowances

@@ -1,4 +1,4 @@
-"""Some hooks exist only in a framework's private API. Each folder's `internals.py` touches it, behind these probes."""
+"""Some hooks exist only in a framework's private API. Each folder's `internals` touches it, behind these probes."""
 
 import sys
 from collections.abc import Iterator

@@ -26,8 +26,9 @@ from halfpixel.parity.reference.rounding import (
     movable,
 )
 from halfpixel.parity.reference.trials import Influence, Variant
+from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
-from halfpixel.parity.resizes.probing import Function, ProbedCall
+from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType

@@ -11,6 +11,7 @@ from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes import probing
 from halfpixel.parity.resizes.cause import explain_difference
+from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.pairing import Pair, in_source_layout, result_for
 from halfpixel.parity.resizes.probing import ProbedCall
@@ -33,7 +34,7 @@ class _AxisComparison:
     allowed: float
 
 
-def decide(pair: Pair, function: probing.Function, precision: DType) -> ResizeResult:
+def decide(pair: Pair, function: Function, precision: DType) -> ResizeResult:
     """Compare the two sides of a pair: by their weights where both have tables, and otherwise on samples.
 
     `function` runs the artefact's side alone, and `precision` is the narrowest type that the artefact uses.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from halfpixel.parity.report.results import ResizeResult, Status
-from halfpixel.parity.resizes import probing
+from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
@@ -27,7 +27,7 @@ class Pair:
     # The artefact's axes in the source's order, where an exporter has moved the channels.
     order: tuple[int, ...]
 
-    def facing_source(self, function: probing.Function) -> probing.Function:
+    def facing_source(self, function: Function) -> Function:
         """Wrap the artefact's side so that it takes and gives tensors in the source's layout."""
         assert self.run.input is not None
         reordered_shape = [self.run.input.shape[axis] for axis in self.order]
