@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d, interpolate
 
 import halfpixel
 from halfpixel.testing import assert_parity
@@ -52,6 +52,26 @@ def test_declared_range_reaches_the_profile_and_the_check(source, examples):
     report = assert_parity(source, engine.onnx.model, examples)
     trials = " ".join(output.trial for output in report.backends[0].outputs)
     assert all(size in trials for size in ("[12,12]", "[64,64]", "[12,64]"))
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda x, size: interpolate(x, (size // 2).tolist(), mode="bicubic", antialias=True),
+        lambda x, size: interpolate(x, (int(size[0]), size[1].item() + 1), mode="area"),
+        lambda x, size: adaptive_avg_pool2d(x, (size[0], size[1])),
+        lambda x, size: adaptive_max_pool2d(x, (size // 4).tolist()),
+    ],
+    ids=["antialias", "area", "average", "maximum"],
+)
+def test_size_may_be_read_from_its_tensor(resize):
+    class Reading(nn.Module):
+        def forward(self, masks, size):
+            return resize(masks, size)
+
+    result = halfpixel.to_tensorrt(Reading(), shapes=SHAPES).onnx
+    for size in np.int64([[12, 64], [31, 45], [51, 17]]):
+        assert_close(run(result, MASKS, size), resize(torch.from_numpy(MASKS), torch.from_numpy(size)))
 
 
 def test_graph_that_is_wrong_only_at_the_end_of_the_range_fails():

@@ -17,6 +17,7 @@ from halfpixel.sources.torch.symbols import SYMBOLIC, Symbols
 
 _INTERPOLATE = inspect.signature(torch.nn.functional.interpolate)
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
+_AVERAGE_POOLS = {f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3)}
 _MAX_POOLS = {f"adaptive_max_pool{rank}d{suffix}" for rank in (1, 2, 3) for suffix in ("", "_with_indices")}
 
 
@@ -64,9 +65,11 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
     elif name == "interpolate":
         return _interpolate(function, args[0], dict(kwargs), symbols)
     elif name in _MAX_POOLS:
-        return _adaptive_max_pool(function, args, kwargs)
-    elif name == "adaptive_avg_pool1d" and _is_symbolic(size := _output_size(name, args, kwargs)):
-        return RESIZE(args[0], size, [], "area", False, False)
+        return _adaptive_max_pool(function, args, kwargs, symbols)
+    elif name in _AVERAGE_POOLS:
+        size = _output_size(name, args, kwargs, symbols)
+        if _pooling_would_freeze(size, symbols):
+            return RESIZE(args[0], size, [], "area", False, False)
     elif name in _POOLS and _covers_all(name, args, kwargs, symbols):
         reduce = torch.mean if name.startswith("avg") else torch.amax
         return reduce(args[0], tuple(range(-axes_of(name), 0)), keepdim=True)
@@ -151,10 +154,10 @@ def _pieces(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[
 
 def _interpolate(function: Any, x: Any, given: dict[str, Any], symbols: Symbols) -> Any:
     if given.get("size"):
-        given["size"] = [_length(size) for size in given["size"]]
+        given["size"] = [_length(size, symbols) for size in given["size"]]
     mode, factors = given.get("mode", "nearest"), list(given.get("scale_factor") or ())
     if given.get("recompute_scale_factor") or not _is_symbolic(factors) or mode == "area":
-        if mode == "area" and x.ndim == 3:
+        if mode == "area" and (x.ndim == 3 or _pooling_would_freeze(given.get("size") or (), symbols)):
             size = given.get("size") or [math.floor(x.shape[2] * factors[0])]
             return RESIZE(x, size, [], mode, False, False)
         return function(x, **given)
@@ -166,10 +169,16 @@ def _interpolate(function: Any, x: Any, given: dict[str, Any], symbols: Symbols)
     return RESIZE(x, sizes, steps, mode, bool(given.get("align_corners")), bool(given.get("antialias")))
 
 
-def _length(size: Any) -> Any:
-    """An output length, which may have been given as a tensor."""
+def _pooling_would_freeze(size: Sequence[Any], symbols: Symbols) -> bool:
+    """Whether ATen's adaptive average needs this size's value: in 1-D always, and else if it hangs on data."""
+    return _is_symbolic(size) and (len(size) == 1 or any(symbols.size_of(length) is None for length in size))
+
+
+def _length(size: Any, symbols: Symbols) -> Any:
+    """An output length, which may have been given as a tensor or read from one."""
     if torch.is_tensor(size) and not size.is_floating_point():
         size = size.item()
+    if isinstance(size, torch.SymInt) and symbols.size_of(size) is None:
         internals.require(size > 0)
     return size
 
@@ -192,16 +201,16 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options:
     return values.to(dtype or torch.get_default_dtype())
 
 
-def _output_size(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def _output_size(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Symbols) -> list[Any]:
     """The size that an adaptive pooling is asked for, with a length for each axis."""
     count, size = axes_of(name), args[1] if len(args) > 1 else kwargs["output_size"]
     sizes = size if isinstance(size, Sequence) else [size] * count
-    return [n if o is None else o for n, o in zip(args[0].shape[-count:], sizes, strict=True)]
+    return [n if o is None else _length(o, symbols) for n, o in zip(args[0].shape[-count:], sizes, strict=True)]
 
 
-def _adaptive_max_pool(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _adaptive_max_pool(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Symbols) -> Any:
     name = name_of(function)
-    maxima = RESIZE(args[0], _output_size(name, args, kwargs), [], "max", False, False)
+    maxima = RESIZE(args[0], _output_size(name, args, kwargs, symbols), [], "max", False, False)
     gives_indices = name.endswith("_with_indices") or function.__module__ != torch.nn.functional.__name__
     # Mostly nothing reads the indices, and the call that gives them is dropped.
     return (maxima, function(*args, **kwargs)[1]) if gives_indices else maxima
