@@ -11,6 +11,7 @@ from torch.nn import functional
 import halfpixel
 from fixtures.segmenter import build
 from halfpixel.testing import assert_parity
+from halfpixel.sources.torch import internals
 from tests.sources.support import Lambda
 from tests.support import SEGMENTER, assert_close, noise, operators, run
 
@@ -91,6 +92,39 @@ def test_exported_program_and_its_file(tmp_path):
 def test_program_in_training_mode_is_refused():
     with pytest.raises(halfpixel.HalfpixelError, match="training mode"):
         halfpixel.to_onnx(torch.export.export(nn.Dropout(), (torch.rand(2),)))
+
+
+@pytest.mark.parametrize("operator", ["upsample_bilinear2d", "upsample_bicubic2d"])
+@pytest.mark.parametrize("shapes", ["f32[1,2,6,7]", "f32[1,2,5..9,7]"])
+def test_direct_call_of_atens_operator_keeps_its_values(operator, shapes):
+    class Direct(nn.Module):
+        def forward(self, x):
+            return getattr(torch.ops.aten, operator).default(x, [11, 4], False)
+
+    x = noise(1, 2, 6, 7)
+    assert_close(run(halfpixel.to_onnx(Direct(), shapes=shapes), x), Direct()(torch.from_numpy(x)))
+
+
+def test_resize_hands_its_memory_layout_on():
+    for layout in (torch.contiguous_format, torch.channels_last):
+        x = torch.zeros(1, 3, 6, 14, dtype=torch.uint8).to(memory_format=layout)[..., ::2]
+        for mode in ("bilinear", "bicubic"):
+            resize = nn.Upsample((11, 4), mode=mode)
+            with internals.shaping_resizes_directly():
+                fake = list(torch.export.export(resize, (x,)).graph.nodes)[-2].meta["val"]
+            assert (fake.shape, fake.stride(), fake.dtype) == (resize(x).shape, resize(x).stride(), x.dtype)
+
+
+def test_resize_is_still_computed_where_it_is_really_run_or_decomposed():
+    from torch._decomp import decomposition_table
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, resize = torch.rand(1, 2, 6, 7), nn.Upsample((11, 4), mode="bilinear")
+    with internals.shaping_resizes_directly():
+        decomposed = make_fx(resize, decomposition_table, tracing_mode="fake")(x)
+        computed = decomposition_table[torch.ops.aten.upsample_bilinear2d.vec](x, [11, 4], False, None)
+    for found in (decomposed(x), computed):
+        assert_close(found.numpy(), resize(x))
 
 
 def test_decomposed_program_says_that_it_has_lost_its_resizes():

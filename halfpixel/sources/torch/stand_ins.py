@@ -44,7 +44,7 @@ def numbering(symbols: Symbols) -> Iterator[Numbering]:
     """Around an export: these symbols answer PyTorch's questions, and `SIZE` gives them."""
     token = _CURRENT.set(Numbering(symbols))
     try:
-        with internals.consulting(symbols), internals.viewing_any_strides():
+        with internals.consulting(symbols), internals.viewing_any_strides(), internals.shaping_resizes_directly():
             yield _CURRENT.get()
     finally:
         _CURRENT.reset(token)

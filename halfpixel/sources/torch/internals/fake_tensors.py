@@ -1,7 +1,8 @@
 """The tensors without values on which a model is traced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -30,6 +31,27 @@ def viewing_any_strides() -> Iterator[None]:
 
     # The cache is the whole process's, and nobody else may get such a view from it.
     with patch.dict(rules, {torch.ops.aten.view.default: view}), patch.object(FakeTensorMode, "cache", {}):
+        yield
+
+
+@contextmanager
+def shaping_resizes_directly() -> Iterator[None]:
+    """Have a linear or cubic resize make its fake result at once. PyTorch runs dozens of operators for it."""
+    with private_api("torch", "how it decomposes a resize"):
+        from torch._decomp import decompositions
+        from torch._prims_common import suggest_memory_format
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        originals = {name: getattr(decompositions, name) for name in ("_upsample_linear", "upsample_bicubic2d_default")}
+
+    def resized(decomposed: Any, x: Any, output_size: Sequence[Any], *others: Any, **named: Any) -> Any:
+        # The same function computes real results, and writes the arithmetic of a resize that a program doesn't keep.
+        if not is_fake(x) or get_proxy_mode() is not None:
+            return decomposed(x, output_size, *others, **named)
+        shape = (*x.shape[:2], *output_size)
+        return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
+
+    with patch.dict(vars(decompositions), {name: partial(resized, own) for name, own in originals.items()}):
         yield
 
 
