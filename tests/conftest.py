@@ -17,10 +17,18 @@ gc.set_threshold(100_000)
 def pytest_collection_finish(session):
     gc.freeze()
     if find_spec("onnxscript") and any(item.get_closest_marker("slow") for item in session.items):
-        from torch.onnx._internal.exporter._registration import onnxscript_apis
+        cache_the_exporters_tables()
 
-        # Each export would parse the source of all of ONNX Script's operators anew.
-        onnxscript_apis.get_torchlib_ops = functools.cache(onnxscript_apis.get_torchlib_ops)
+
+def cache_the_exporters_tables():
+    """PyTorch's exporter would work out the same operators, signatures and decompositions for each export."""
+    from torch.onnx._internal.exporter import _decomp, _registration, _schemas
+
+    apis = _registration.onnxscript_apis
+    apis.get_torchlib_ops = functools.cache(apis.get_torchlib_ops)
+    _schemas.op_signature_from_function = functools.cache(_schemas.op_signature_from_function)
+    decompositions = functools.cache(_decomp.create_onnx_friendly_decomposition_table)
+    _decomp.create_onnx_friendly_decomposition_table = lambda ops: dict(decompositions(frozenset(ops)))
 
 
 def pytest_runtest_setup(item):

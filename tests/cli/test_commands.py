@@ -182,7 +182,9 @@ def test_full_disk_leaves_the_earlier_file(folder):
 @pytest.mark.slow
 def test_interruption_during_the_write_leaves_the_earlier_file(folder, ending, code):
     (folder / "a.onnx").write_text("earlier")
-    interrupt = f"import os, signal; os.fsync = lambda _: signal.raise_signal(signal.{ending})"
+    # A background job inherits that SIGINT is ignored.
+    interrupt = "import os, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    interrupt += f"os.fsync = lambda _: signal.raise_signal(signal.{ending})"
     done = command("convert", "case.json", "-o", "a.onnx", "--no-check", before=interrupt)
     assert (done.returncode, "Traceback" in done.stderr, (folder / "a.onnx").read_text()) == (code, False, "earlier")
 
