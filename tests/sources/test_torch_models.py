@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import halfpixel
 from fixtures.segmenter import build
-from halfpixel.testing import assert_parity
 from halfpixel.sources.torch import internals
+from halfpixel.testing import assert_parity
 from tests.sources.support import Lambda
 from tests.support import SEGMENTER, assert_close, noise, operators, run
 
