@@ -47,7 +47,7 @@ def resize(rng):
 
 
 def test_matches():
-    for case in cases(resize, 80):
+    for case in cases(resize, 120):
         assert_matches_framework(case)
 
 

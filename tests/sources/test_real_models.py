@@ -162,8 +162,8 @@ def test_dinov2_over_a_range_that_holds_its_training_size():
 @pytest.mark.parametrize(
     ("make", "shapes"),
     [
-        (segformer, "f32[1,3,64..160,64..160]"),
-        (upernet, "f32[1,3,64..160,64..160]"),
+        (segformer, "f32[1,3,64..256,64..256]"),
+        (upernet, "f32[1,3,64..256,64..256]"),
         (FeaturePyramid, "f32[1..2,3,32..256,32..256]"),
         (VolumeUNet, "f32[1,1,8..24,8..40,8..40]"),
     ],
