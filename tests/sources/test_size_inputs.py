@@ -60,9 +60,10 @@ def test_declared_range_reaches_the_profile_and_the_check(source, examples):
         lambda x, size: interpolate(x, (size // 2).tolist(), mode="bicubic", antialias=True),
         lambda x, size: interpolate(x, (int(size[0]), size[1].item() + 1), mode="area"),
         lambda x, size: adaptive_avg_pool2d(x, (size[0], size[1])),
+        lambda x, size: adaptive_avg_pool2d(x, size),
         lambda x, size: adaptive_max_pool2d(x, (size // 4).tolist()),
     ],
-    ids=["antialias", "area", "average", "maximum"],
+    ids=["antialias", "area", "average", "average to the whole tensor", "maximum"],
 )
 def test_size_may_be_read_from_its_tensor(resize):
     class Reading(nn.Module):

@@ -28,11 +28,8 @@ def spelled_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     given = _INTERPOLATE.bind(*args, **kwargs).arguments
     x = given.pop("input")
     for name in ("size", "scale_factor"):
-        amounts: Any = given.get(name)
-        if isinstance(amounts, Sequence) or len(getattr(amounts, "shape", ())) > 0:
-            given[name] = tuple(amounts)
-        elif amounts is not None:
-            given[name] = (amounts,) * (x.ndim - 2)
+        if given.get(name) is not None:
+            given[name] = _per_axis(given[name], x.ndim - 2)
     if factors := given.get("scale_factor"):
         given["scale_factor"] = tuple(
             factor if torch.is_tensor(factor) else torch.sym_float(factor) for factor in factors
@@ -74,6 +71,12 @@ def perform(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
         reduce = torch.mean if name.startswith("avg") else torch.amax
         return reduce(args[0], tuple(range(-axes_of(name), 0)), keepdim=True)
     return function(*args, **kwargs)
+
+
+def _per_axis(amounts: Any, count: int) -> tuple[Any, ...]:
+    """An amount for each axis, from a sequence, an array or a tensor of them, or from one for all."""
+    has_axes = isinstance(amounts, Sequence) or len(getattr(amounts, "shape", ())) > 0
+    return tuple(amounts) if has_axes else (amounts,) * count
 
 
 def _is_symbolic(numbers: Sequence[Any]) -> bool:
@@ -204,7 +207,7 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options:
 def _output_size(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Symbols) -> list[Any]:
     """The size that an adaptive pooling is asked for, with a length for each axis."""
     count, size = axes_of(name), args[1] if len(args) > 1 else kwargs["output_size"]
-    sizes = size if isinstance(size, Sequence) else [size] * count
+    sizes = _per_axis(size, count)
     return [n if o is None else _length(o, symbols) for n, o in zip(args[0].shape[-count:], sizes, strict=True)]
 
 
@@ -220,7 +223,7 @@ def _covers_all(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], symbo
     """Whether this is a pooling whose window is the whole of a varying image, as in `avg_pool2d(x, x.shape[2:])`."""
     given = dict(zip(("input", "kernel_size", "stride", "padding", "dilation"), args, strict=False)) | dict(kwargs)
     count, kernel = axes_of(name), given["kernel_size"]
-    window = list(kernel) if isinstance(kernel, Sequence) else [kernel] * count
+    window = _per_axis(kernel, count)
     is_plain = not any(internals.leaves(given.get("padding", 0))) and not given.get("divisor_override")
     is_dense = name.startswith("avg") or all(step == 1 for step in internals.leaves(given.get("dilation", 1)))
     if not (args and len(args) <= 5 and _is_symbolic(window) and is_plain and is_dense):
