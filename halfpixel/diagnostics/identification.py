@@ -185,7 +185,7 @@ class _Example:
             return float(np.mean((table.apply(x, index) - y) ** 2))
 
         def gives_size(scale: float) -> bool:
-            return scale > 0 and bool(size_rule.to_whole(n * scale) == o)
+            return scale > 0 and bool(size_rule.rounding(n * scale) == o)
 
         # People write short decimals, so those are tried first and win a tie.
         hundredths = [k / 100 for k in range(int(low * 100), int(high * 100) + 2)]

@@ -15,8 +15,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from halfpixel.arrays import Array, Deferred, is_known, quotient
 from halfpixel.errors import HalfpixelError
-from halfpixel.resize.arrays import Array, Deferred, is_known, quotient
 
 # The operator that computes each ufunc, and the kinds of type on which the two agree: bool, integer, unsigned, float.
 _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
@@ -32,6 +32,8 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.sin: ("Sin", "f"),
     np.cos: ("Cos", "f"),
     np.exp: ("Exp", "f"),
+    np.log: ("Log", "f"),
+    np.sqrt: ("Sqrt", "f"),
     np.minimum: ("Min", "iuf"),
     np.maximum: ("Max", "iuf"),
     np.bitwise_and: ("And", "b"),
@@ -215,6 +217,9 @@ class Tensor(Deferred):
         if a.dtype.kind not in "iu":
             raise TypeError(f"a quotient is of integers, not of {a.dtype}")
         return a if _is_scalar(divisor, 1) else self.builder.op("Div", a, b)
+
+    def power(self, base: Array, exponent: Array) -> Tensor:
+        return self.builder.op("Pow", *(self.builder.typed(operand, np.float32) for operand in (base, exponent)))
 
     def __getitem__(self, index: object) -> Tensor:
         if index != (..., None):

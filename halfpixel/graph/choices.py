@@ -7,11 +7,11 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.arrays import Array, arange
 from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.graph.size_nodes import SizeWriter
 from halfpixel.graph.values import unshaped
-from halfpixel.resize.arrays import Array, arange
 from halfpixel.sizes.formulas import Formula, Op, Size
 
 # The shape of each of a graph's outputs. A length that hangs on data is None.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
 from halfpixel.errors import HalfpixelError
@@ -17,6 +16,7 @@ from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Coverage, Edges, Filter, Nearest, Sampler
 from halfpixel.resize.sizes import ByScale, SizeRule, ToSize
 from halfpixel.shapes.specs import DType
+from halfpixel.sizes.formulas import Op
 
 # In the order of their values.
 FLAGS = (
@@ -52,7 +52,7 @@ class ImageResize(ImageDescriptor):
             return self.resize_to([ToSize(size) for size in reversed(self.dsize)])
         if not (self.fx and self.fy):
             raise HalfpixelError("the output has a size of zero: give dsize, or both fx and fy")
-        return self.resize_to([ByScale(factor, to_whole=np.rint) for factor in (self.fy, self.fx)])
+        return self.resize_to([ByScale(factor, rounding=Op.ROUND) for factor in (self.fy, self.fx)])
 
     @classmethod
     def size_arguments(cls, height: int, width: int) -> dict[str, Any]:

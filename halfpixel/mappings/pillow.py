@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from halfpixel.arrays import Array
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.releases import installed, release
 from halfpixel.mappings.schema import (
@@ -21,7 +22,6 @@ from halfpixel.mappings.schema import (
 )
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Box, Coordinates, Grid
 from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Edges, Filter, Nearest, Sampler

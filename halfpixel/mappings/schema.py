@@ -11,9 +11,9 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from halfpixel.arrays import Array
 from halfpixel.errors import HalfpixelError, suggest
 from halfpixel.limits import MAX_DIMENSION
-from halfpixel.resize.arrays import Array
 from halfpixel.resize.description import Condition, Resize
 from halfpixel.resize.sizes import Extent, SizeRule
 from halfpixel.shapes.notation import parse_shape

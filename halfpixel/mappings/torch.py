@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from halfpixel.arrays import Array
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.schema import (
     FLOATS,
@@ -20,7 +21,6 @@ from halfpixel.mappings.schema import (
 )
 from halfpixel.resize import kernels
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Alignment, Grid, Stepping
 from halfpixel.resize.description import Axis, KernelSwitch, Resize
 from halfpixel.resize.sampling import Bins, Edges, Filter, Nearest, Sampler

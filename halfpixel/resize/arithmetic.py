@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, cast
+from halfpixel.arrays import Array, cast
 
 # The most bits that a weight's fraction has in Pillow and in PyTorch.
 _MOST_BITS = 22

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, arange, cast, is_known, long_division, quotient, remainder
+from halfpixel.arrays import Array, arange, cast, is_known, long_division, quotient, remainder
 from halfpixel.resize.sizes import Extent, Operand
 from halfpixel.shapes.specs import DType
 

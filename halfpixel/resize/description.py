@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from halfpixel.arrays import Array
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_AXIS
 from halfpixel.resize.arithmetic import Arithmetic, Floating, RoundEachPass, RoundOnce
-from halfpixel.resize.arrays import Array
 from halfpixel.resize.coordinates import Coordinates, Grid, is_everywhere_inside
 from halfpixel.resize.sampling import Filter, Nearest, Sampler
 from halfpixel.resize.sizes import ByScale, Extent, KeepAspect, Lengths, Operand, SizeRule, ToSize

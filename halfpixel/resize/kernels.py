@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, cast, row_sums
+from halfpixel.arrays import Array, cast, row_sums
 
 # Each piece holds for one unit of distance. Coefficients run from the highest power down.
 Pieces = tuple[tuple[float, ...], ...]

@@ -5,8 +5,8 @@ With half-pixel centres every distance is a fraction over `2 · max(n, o)`, so t
 
 import numpy as np
 
+from halfpixel.arrays import DIGIT_BITS, Array, arange, cast, long_division, quotient
 from halfpixel.resize.arithmetic import RoundEachPass
-from halfpixel.resize.arrays import DIGIT_BITS, Array, arange, cast, long_division, quotient
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sampling import window
 from halfpixel.resize.sizes import Extent

@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 import numpy as np
 
+from halfpixel.arrays import Array, arange, cast, ceil_index, floor_index, is_known, quotient
 from halfpixel.errors import HalfpixelError
 from halfpixel.limits import MAX_TABLE
-from halfpixel.resize.arrays import Array, arange, cast, ceil_index, floor_index, is_known, quotient
 from halfpixel.resize.coordinates import Coordinates
 from halfpixel.resize.kernels import Kernel
 from halfpixel.resize.sizes import Extent

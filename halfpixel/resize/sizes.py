@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
@@ -10,13 +10,12 @@ from functools import reduce
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError
-from halfpixel.limits import MAX_AXIS
-from halfpixel.resize.arrays import Array, cast, floor_index, is_known, quotient
-from halfpixel.shapes.specs import UNKNOWN, Dim, DType
-
-# The largest denominator of a fraction that is tried in place of a scale.
-_MAX_DENOMINATOR = 1 << 10
+from halfpixel.arrays import Array, cast, floor_index, is_known, quotient
+from halfpixel.shapes.declaration import Declaration
+from halfpixel.shapes.specs import UNKNOWN, Dim, DType, TensorSpec
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.emitting import SizeEmitter, variable_of
+from halfpixel.sizes.formulas import Op
 
 
 @dataclass(frozen=True)
@@ -76,11 +75,11 @@ class ToSize:
 
 @dataclass(frozen=True)
 class ByScale:
-    """An output length of `n · factor`, multiplied in the given precision and then made whole."""
+    """An output length of `n · factor`, multiplied in the given precision and then rounded down or to even."""
 
     factor: float | Operand
     precision: DType = DType.F64
-    to_whole: Callable[[Array], Array] = np.floor
+    rounding: Op = Op.FLOOR
     # Whether the coordinates follow the factor too, and not `n / o`.
     keeps_scale: bool = True
 
@@ -96,29 +95,17 @@ class ByScale:
     def _size(self, n: Array, factor: Array) -> Array:
         """The output length in the source's own arithmetic."""
         product = cast(n, self.precision.numpy) * cast(factor, self.precision.numpy)
-        return cast(self.to_whole(product), np.int64)
+        return cast(np.rint(product) if self.rounding is Op.ROUND else np.floor(product), np.int64)
 
     def _deferred_size(self, n: Array, dim: Dim, factor: float) -> Array:
-        """The output length for a deferred `n`, in a form that needs no float64.
-
-        That is a fraction in integers if it agrees with the source at every size, or else the source's own float32
-        product, or else a stored table. The fraction can differ: 90 × 0.7 is 62 in float64, and 63 in fractions.
-        """
-        candidates = dim.sizes(MAX_AXIS)
-        wanted = self._size(candidates, factor)
-        ratio = Fraction(factor).limit_denominator(_MAX_DENOMINATOR)
-        if np.array_equal(candidates * ratio.numerator // ratio.denominator, wanted):
-            return quotient(n * ratio.numerator, ratio.denominator)
+        """The same for a deferred `n`, which lies in this range."""
+        algebra = Algebra(Declaration({"input": TensorSpec(DType.F32, (dim,))}), simplifies=False)
+        length = algebra.length(dim)
         if self.precision is DType.F32:
-            return self._size(n, factor)
-        if dim.largest is None:
-            raise HalfpixelError(
-                f"the output size for a scale of {factor} is rounded in float64, so it must be stored for each "
-                "input size; give this axis a range, such as 32..2048"
-            )
-        table = self._size(np.arange(dim.smallest, dim.largest + 1), factor)
-        # TensorRT doesn't look into a table for the bounds of a size.
-        return np.maximum((n - dim.smallest).look_up(table), 1)
+            product = Op.FLOAT32(Op.FLOAT32(length) * Op.FLOAT32(factor))
+        else:
+            product = length * float(factor)
+        return SizeEmitter(algebra, lambda variable: variable_of(dim, n)).emit(self.rounding(product))
 
 
 @dataclass(frozen=True)

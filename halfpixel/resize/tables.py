@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from halfpixel.resize.arrays import Array, cast, is_known
+from halfpixel.arrays import Array, cast, is_known
 
 
 @dataclass(frozen=True)

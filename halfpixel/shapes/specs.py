@@ -204,6 +204,9 @@ class Dim:
         return f"{factor}{name}{power}"
 
 
+# The multiples that lengths come in: the strides of convolutions, and the patches of vision transformers.
+STRIDES = (1, 2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64, 128)
+
 # A dimension of any size, written `?`.
 UNKNOWN = Dim(variable=Variable())
 

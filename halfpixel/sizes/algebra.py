@@ -15,29 +15,38 @@ import numpy as np
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.shapes.specs import Dim
 from halfpixel.sizes import intervals
-from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, describe, type_of, variables_of
-from halfpixel.sizes.ranges import Ranges, UndecidedError
+from halfpixel.sizes.formulas import COMPARISONS as _C
+from halfpixel.sizes.formulas import (
+    ROUNDINGS,
+    Formula,
+    Op,
+    Size,
+    all_of,
+    describe,
+    is_data_dependent,
+    type_of,
+    variables_of,
+)
+from halfpixel.sizes.ranges import SAMPLES, Ranges, UndecidedError
 
 # For a positive k, op(k·a, k·b) is k·op(a, b) with the first of these, and op(a, b) with the second.
 _SCALE_ALONG = (Op.ADD, Op.SUBTRACT, Op.MODULO, Op.MIN, Op.MAX)
 _IGNORE_SCALE = (Op.FLOOR_DIVIDE, Op.EQUAL, Op.LESS)
-# For each of Python's methods: its step, whether that takes the operands swapped, and whether it is negated.
-COMPARISONS = {
-    "__eq__": (Op.EQUAL, False, False),
-    "__ne__": (Op.EQUAL, False, True),
-    "__lt__": (Op.LESS, False, False),
-    "__ge__": (Op.LESS, False, True),
-    "__gt__": (Op.LESS, True, False),
-    "__le__": (Op.LESS, True, True),
-}
+# The largest integer that is taken to be read from a tensor.
+_LARGEST = 1 << 40
+COMPARISONS = [f"__{name}__" for name in _C]
 
 
 class Algebra:
-    """The formulas over one declaration. A region is a condition: the declared sizes at which it holds."""
+    """The formulas over one declaration. A region is a condition: the declared sizes at which it holds.
 
-    def __init__(self, declaration: Declaration) -> None:
+    Without `simplifies`, each step is kept as it is given. Showing two formulas equal can take a search of all sizes.
+    """
+
+    def __init__(self, declaration: Declaration, *, simplifies: bool = True) -> None:
         self.declaration = declaration
         self.ranges = Ranges(declaration)
+        self._simplifies = simplifies
         self._made: dict[Hashable, Size] = {}
         self._by_samples: dict[bytes, list[Formula]] = defaultdict(list)
         self._ranks: dict[Formula, int] = {}
@@ -50,11 +59,21 @@ class Algebra:
             return dim.factor
         return self._product(dim.factor, {self.variables[dim.variable.name]: dim.power})
 
+    def from_data(self, number: int, kind: type, *, is_length: bool) -> Size:
+        """The one with this number among the `int`s, `float`s or `bool`s that a run reads from tensors."""
+        key = (Op.FROM_DATA, number, kind, is_length)
+        if key not in self._made:
+            bounds = {bool: (0, 1), int: (0 if is_length else -_LARGEST, _LARGEST), float: (-math.inf, math.inf)}
+            samples: np.ndarray = np.ones(SAMPLES + 1, kind)
+            formula = Formula(self, Op.FROM_DATA, (), (), samples, None, *bounds[kind], is_data_dependent=True)
+            self._made[key] = self._entered(formula)
+        return self._made[key]
+
     def apply(self, op: Op, *operands: Size) -> Size:
         """One step on formulas and numbers."""
         key = (op, *operands, *map(type, operands))
         if key not in self._made:
-            self._made[key] = self._simplified(op, operands)
+            self._made[key] = self._simplified(op, operands) if self._simplifies else self.verbatim(op, *operands)
         return self._made[key]
 
     def verbatim(self, op: Op, *operands: Size) -> Size:
@@ -62,32 +81,26 @@ class Algebra:
         if op is Op.WHERE and not isinstance(operands[0], Formula):
             return operands[1] if operands[0] else operands[2]
         if not any(isinstance(operand, Formula) for operand in operands):
-            return self.apply(op, *operands)
+            number: Size = op(*operands)
+            return number
         formula = self._formula(op, operands)
-        some_value: Size = formula.samples.item(0)
-        return some_value if formula.low == formula.high else formula
+        return type_of(formula)(formula.low) if formula.low == formula.high else formula
 
     def compared(self, method: str, a: Size, b: Size) -> Size:
-        """The condition that one of Python's `COMPARISONS` asks."""
-        op, is_swapped, is_negated = COMPARISONS[method]
-        condition = self.apply(op, b, a) if is_swapped else self.apply(op, a, b)
-        return self.negated(condition) if is_negated else condition
+        return _C[method.strip("_")](a, b)  # type: ignore[no-any-return]
 
     def negated(self, condition: Size) -> Size:
         return self.apply(Op.NOT, condition)
 
     def all(self, *conditions: Size) -> Size:
-        whole: Size = True
-        for condition in conditions:
-            whole = self.apply(Op.AND, whole, condition)
-        return whole
+        return all_of(*conditions)
 
     def any(self, *conditions: Size) -> Size:
         return self.negated(self.all(*map(self.negated, conditions)))
 
     def only(self, sizes: Values) -> Size:
         """The region that has just these sizes."""
-        return self.all(*(self.verbatim(Op.EQUAL, self.variables[name], value) for name, value in sizes.items()))
+        return all_of(*(self.verbatim(Op.EQUAL, self.variables[name], value) for name, value in sizes.items()))
 
     def witness(self, region: Size) -> Values | None:
         """Some sizes in the region, or None if it is empty. Raises `UndecidedError` if it is too wide to tell."""
@@ -97,8 +110,10 @@ class Algebra:
 
     def holds(self, condition: Size, region: Size = True) -> bool:
         """Whether the condition is shown to hold all over the region."""
+        if is_data_dependent(condition):
+            return False
         with suppress(UndecidedError):
-            return self.witness(self.all(region, self.negated(condition))) is None
+            return self.witness(all_of(region, Op.NOT(condition))) is None
         return False
 
     def are_equal(self, a: Size, b: Size, region: Size = True) -> bool:
@@ -107,6 +122,8 @@ class Algebra:
 
     def only_value(self, size: Size, region: Size) -> int | float | bool | None:
         """The size's value, if it has only one in the region, which must not be empty."""
+        if is_data_dependent(size):
+            return None
         value = self.ranges.value_at(size, self.witness(region) or {})
         return value if self.are_equal(size, value, region) else None
 
@@ -122,12 +139,12 @@ class Algebra:
     def _variable(self, name: str) -> Formula:
         table = self.ranges.values[name]
         samples = table[self.ranges.sampled[name]]
-        return self._entered(Formula(Op.VARIABLE, (), (name,), samples, table, int(table[0]), int(table[-1])))
+        return self._entered(Formula(self, Op.VARIABLE, (), (name,), samples, table, int(table[0]), int(table[-1])))
 
     def _simplified(self, op: Op, operands: tuple[Size, ...]) -> Size:
         first, last = operands[0], operands[-1]
         if not any(isinstance(operand, Formula) for operand in operands):
-            number: Size = np.asarray(op(*operands)).item()
+            number: Size = op(*operands)
             return number
         if op is Op.NOT and isinstance(first, Formula) and first.op is Op.NOT:
             return first.operands[0]
@@ -199,16 +216,19 @@ class Algebra:
         used = {name for operand in operands for name in variables_of(operand)}
         variables = tuple(name for name in self.ranges.values if name in used)
         samples = op(*(getattr(operand, "samples", operand) for operand in operands))
-        if len(variables) > 1:
-            return Formula(op, operands, variables, samples, None, *intervals.bounds(op, operands))
+        reads_data = any(map(is_data_dependent, operands))
+        if len(variables) > 1 or reads_data:
+            return Formula(self, op, operands, variables, samples, None, *intervals.bounds(op, operands), reads_data)
         table = op(*(getattr(operand, "table", operand) for operand in operands))
-        return Formula(op, operands, variables, samples, table, table.min().item(), table.max().item())
+        return Formula(self, op, operands, variables, samples, table, table.min().item(), table.max().item())
 
     def _known_or_new(self, formula: Formula) -> Size:
         """The number or the earlier formula that this one always equals, or else itself."""
         some_value: Size = formula.samples.item(0)
         if formula.low == formula.high:
-            return some_value
+            return type_of(formula)(formula.low)  # type: ignore[no-any-return]
+        if formula.is_data_dependent:
+            return self._entered(formula)
         # A condition on several variables is mostly a region, which is searched only if somebody asks.
         if formula.table is None and type_of(formula) is bool:
             return formula
@@ -232,7 +252,8 @@ class Algebra:
 
     def _entered(self, formula: Formula) -> Formula:
         self._ranks[formula] = len(self._ranks)
-        self._by_samples[formula.samples.tobytes()].append(formula)
+        if not formula.is_data_dependent:
+            self._by_samples[formula.samples.tobytes()].append(formula)
         return formula
 
 

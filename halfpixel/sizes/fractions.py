@@ -5,10 +5,10 @@ from functools import cache
 from math import isfinite
 
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, type_of
+from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, parts_of, type_of
 
-# The largest denominator of the fraction that a float constant is taken for.
-_MAX_DENOMINATOR = 10**6
+# A float constant is taken for a fraction with a denominator up to the first of these, or failing that the second.
+_SMALL_DENOMINATOR, _MAX_DENOMINATOR = 1 << 10, 10**6
 
 # A numerator and its positive denominator.
 Ratio = tuple[Size, Size]
@@ -25,6 +25,27 @@ def in_fractions(algebra: Algebra, formula: Formula) -> Size | None:
         return ratio and algebra.verbatim(Op.FLOOR_DIVIDE, *_to_round_down(algebra, formula.op, *ratio))
     difference = as_ratio(algebra, algebra.verbatim(Op.SUBTRACT, *formula.operands))
     return difference and algebra.verbatim(formula.op, difference[0], 0)
+
+
+def is_exact(algebra: Algebra, formula: Formula, in_integers: Size) -> bool:
+    """Whether a formula is shown to equal what `in_fractions` has made of it."""
+    if not formula.is_data_dependent:
+        return algebra.holds(algebra.verbatim(Op.EQUAL, formula, in_integers))
+    # There are no sizes to try. So no step may round, but for a last quotient, which never rounds to a whole number.
+    for part in parts_of(formula, enters=lambda part: part is formula or type_of(part) is float):
+        if part.op is Op.DIVIDE and part not in formula.operands:
+            return False
+        if any(isinstance(number, float) and _as_fraction(number) != number for number in part.operands):
+            return False
+    return True
+
+
+def _as_fraction(number: float) -> Fraction:
+    """The fraction that a float was written as, in float64 or in float32."""
+    small = Fraction(number).limit_denominator(_SMALL_DENOMINATOR)
+    if number in (float(small), Op.FLOAT32(float(small))):
+        return small
+    return Fraction(number).limit_denominator(_MAX_DENOMINATOR)
 
 
 def as_ratio(algebra: Algebra, real: Size) -> Ratio | None:
@@ -45,9 +66,9 @@ def as_ratio(algebra: Algebra, real: Size) -> Ratio | None:
         if not isinstance(size, Formula):
             if not isfinite(size):
                 raise _IrrationalError
-            return Fraction(size).limit_denominator(_MAX_DENOMINATOR).as_integer_ratio()
+            return _as_fraction(size).as_integer_ratio()
         match size.op, size.operands:
-            case Op.FLOAT, (a,):
+            case Op.FLOAT | Op.FLOAT32, (a,):
                 return ratio(a)
             case Op.ABS, (a,):
                 return apply(Op.ABS, ratio(a)[0]), ratio(a)[1]

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from halfpixel.shapes.declaration import Declaration, Values
-from halfpixel.shapes.specs import Dim, Variable
+from halfpixel.shapes.specs import STRIDES, Dim, Variable
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import Op, Size, variables_of
+from halfpixel.sizes.formulas import Op, Size, all_of, variables_of
 
-# The multiples that people declare: strides, and the patches of vision transformers.
-_STEPS = (1, 2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64, 128)
 # Where a suggestion ends if the declaration doesn't.
 _SOME_BOUND = 4096
 
@@ -26,12 +24,8 @@ class _Box:
         conditions = []
         for name, values in self.ranges.items():
             variable = algebra.variables[name]
-            conditions += [
-                algebra.apply(Op.LESS, values[0] - 1, variable),
-                algebra.apply(Op.LESS, variable, values[-1] + 1),
-                algebra.apply(Op.EQUAL, algebra.apply(Op.MODULO, variable, values.step), 0),
-            ]
-        return algebra.all(*conditions)
+            conditions += [variable >= values[0], variable <= values[-1], Op.EQUAL(variable % values.step, 0)]
+        return all_of(*conditions)
 
 
 def widest_within(algebra: Algebra, regions: Sequence[Size]) -> Declaration:
@@ -67,7 +61,7 @@ def _grown(algebra: Algebra, region: Size, sizes: Values) -> _Box:
             return not algebra.holds(region, _Box(involved | {name: values}).condition(algebra))
 
         candidates = []
-        for step in (step for step in _STEPS if value % step == 0):
+        for step in (step for step in STRIDES if value % step == 0):
             above, below = range(value, high + 1, step), range(value, variable.low - 1, -step)
             last = above[bisect_left(above, True, key=lambda end: leaves_region(range(value, end + 1, step))) - 1]
             first = below[bisect_left(below, True, key=lambda end: leaves_region(range(end, value + 1, step))) - 1]

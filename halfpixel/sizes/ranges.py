@@ -14,10 +14,12 @@ from halfpixel.sizes.formulas import Formula, Size, evaluate, parts_of
 
 # A range that is open, or wider than any axis, is listed in full this far. From there it has rungs up to the top.
 _LISTED, _RUNGS, _TOP = 1 << 16, 256, 1 << 24
-_SAMPLES = 256
+SAMPLES = 256
 # The samples of an open range stay this close to its start, so that the model can be run at any of them.
 _SAMPLED = 512
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
+# About so many combinations are searched where there are too many for all.
+_THINNED = 1 << 22
 
 
 class UndecidedError(HalfpixelError):
@@ -59,7 +61,7 @@ class Ranges:
         self.sampled = {}
         for name, values in self.values.items():
             reach = values.size if self.is_complete(name) else _SAMPLED
-            self.sampled[name] = np.array([self.position(name, preferred[name]), *rng.integers(0, reach, _SAMPLES)])
+            self.sampled[name] = np.array([self.position(name, preferred[name]), *rng.integers(0, reach, SAMPLES)])
 
     def is_complete(self, name: str) -> bool:
         """Whether each of the variable's values is listed."""
@@ -85,8 +87,8 @@ class Ranges:
             if size.table is None:
                 value = size.op(*(self.value_at(operand, sizes) for operand in size.operands))
             else:
-                value = size.table[self.position(size.variables[0], sizes[size.variables[0]])]
-            self._values_at[key] = np.asarray(value).item()
+                value = size.table[self.position(size.variables[0], sizes[size.variables[0]])].item()
+            self._values_at[key] = value
         return self._values_at[key]
 
     def witness(self, condition: Size) -> Values | None:
@@ -106,7 +108,7 @@ class Ranges:
             raise self.too_wide(condition)
         return None
 
-    def distinct(self, *formulas: Formula) -> Grid:
+    def distinct(self, *formulas: Size) -> Grid:
         """A grid on which the formulas take all their values. Of sizes that they can't tell apart, it has the first."""
         classes: dict[str, np.ndarray] = {}
         for formula in formulas:
@@ -148,7 +150,7 @@ def _thinned(grid: Grid) -> Grid:
     """The grid itself if it can be tried in full, and else the start of each axis with some of the rest."""
     if math.prod(grid.shape) <= MAX_COMBINATIONS:
         return grid
-    count = int((4 * _CHUNK) ** (1 / len(grid.shape)))
+    count = int(_THINNED ** (1 / len(grid.shape)))
     positions = {}
     for name, along in grid.positions.items():
         positions[name] = np.union1d(along[:count], np.append(along[:: 1 + 8 * along.size // count], along[-1]))

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from halfpixel.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.convert.plan import Band
 from halfpixel.graph.builder import Tensor
-from halfpixel.resize.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.resize.tables import Table
 from halfpixel.runtimes.kernels import SUMS_IN_FLOAT32
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from halfpixel.arrays import Array, arange, cast, is_known, quotient, remainder
 from halfpixel.convert.emitting import bands
 from halfpixel.convert.emitting.image import Image, lengths_of
 from halfpixel.convert.emitting.native import native_resize
@@ -13,7 +14,6 @@ from halfpixel.convert.emitting.tables import table_for
 from halfpixel.convert.plan import Band, Mean, Native, Plan, Pool, Step, Take
 from halfpixel.graph.builder import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
-from halfpixel.resize.arrays import Array, arange, cast, is_known, quotient, remainder
 from halfpixel.resize.coordinates import is_everywhere_inside
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Extent, Lengths

@@ -9,8 +9,8 @@ from functools import reduce
 
 import numpy as np
 
+from halfpixel.arrays import Array
 from halfpixel.graph.builder import Tensor
-from halfpixel.resize.arrays import Array
 from halfpixel.shapes.specs import Dim
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from halfpixel.arrays import Array, cast
 from halfpixel.convert.emitting.image import lengths_of
 from halfpixel.graph.builder import Tensor
-from halfpixel.resize.arrays import Array, cast
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from halfpixel.arrays import Array
 from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.plan import Native
 from halfpixel.graph.builder import Tensor
 from halfpixel.mappings.onnx import Settings
-from halfpixel.resize.arrays import Array
 from halfpixel.runtimes.kernels import COORDINATES_OPSET, fits_runtime
 
 # Before this opset the operator is Upsample.

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from halfpixel.arrays import Array, arange, cast
 from halfpixel.convert.plan import TableSource
 from halfpixel.resize import rational
 from halfpixel.resize.arithmetic import Floating, RoundEachPass
-from halfpixel.resize.arrays import Array, arange, cast
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.ranges import shares_one_table
 from halfpixel.resize.sampling import Filter, Nearest

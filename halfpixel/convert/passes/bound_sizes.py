@@ -7,13 +7,13 @@ builder's first stage proves it needless and drops it, and a later one can't rep
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.arrays import Array, quotient
 from halfpixel.convert.passes.base import Pass, markers_are_lowered
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.size_inputs import size_inputs
 from halfpixel.graph.traversal import all_nodes, bodies_of, is_resize, upstream
 from halfpixel.graph.values import label, names_in
-from halfpixel.resize.arrays import Array, quotient
 
 # Which of a Resize's inputs has its sizes.
 _SIZES = 3

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.arrays import Array, arange, quotient, remainder
 from halfpixel.convert.passes.base import Pass, resizes_are_marked
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
@@ -15,7 +16,6 @@ from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.graph.precision import pin_to_float32
 from halfpixel.graph.size_nodes import SizeWriter
 from halfpixel.graph.values import names_in, real_inputs, typed_value
-from halfpixel.resize.arrays import Array, arange, quotient, remainder
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 from halfpixel.sources.preprocessing.steps import BOX_MAPPING
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.arrays import Array, quotient, remainder
 from halfpixel.convert.passes.base import Pass, resizes_are_marked
 from halfpixel.graph import markers
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import cast_after, cast_node, infer_types, prepend, replace_node
 from halfpixel.graph.traversal import bodies_of
 from halfpixel.graph.values import label, names_in
-from halfpixel.resize.arrays import Array, quotient, remainder
 from halfpixel.shapes.specs import DType
 
 _FLOAT, _UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8

@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from halfpixel.shapes.declaration import Declaration, Values
-from halfpixel.shapes.specs import Dim, Variable
-
-# Those of strided convolutions, and of patches.
-_STEPS = (2, 4, 8, 14, 16, 28, 32, 56, 64, 128)
+from halfpixel.shapes.specs import STRIDES, Dim, Variable
 
 
 def stepped(declaration: Declaration, values: Values, least: int) -> Iterator[tuple[int, Values]]:
     """Each step from `least` up, with the nearest declared sizes that are multiples of it."""
-    for step in (step for step in _STEPS if step >= least):
+    for step in (step for step in STRIDES if step >= max(least, 2)):
         near = {name: _nearest(values[name], step, variable) for name, variable in _lengths(declaration).items()}
         if near and all(near.values()):
             yield step, values | near

@@ -14,6 +14,8 @@ from halfpixel.resize.sizes import ByScale, Extent, Lengths
 from halfpixel.resize.tables import distance
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.shapes.specs import DType
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.formulas import evaluate, variables_of
 
 # A smooth filter that is wrong is so at whole runs of sizes, so these many are enough, beside the special ones.
 _SPREAD = 12
@@ -40,21 +42,22 @@ class Sides:
 def suspects(sides: Sides, sightings: Sequence[Sighting], declaration: Declaration) -> Iterator[Values]:
     """Sizes at which the two rules give another length or another table. One variable is varied at a time."""
     sizes, first = [sighting.values for sighting in sightings], sightings[0]
+    algebra = Algebra(declaration, simplifies=False)
     graph_axes = {axis.index: axis for axis in sides.graph.axes}
     for axis in sides.source.axes:
         other = graph_axes.get(sides.order[axis.index])
-        n_fit = fit(sizes, [sighting.input[axis.index] for sighting in sightings])
-        o_fit = fit(sizes, [sighting.output[axis.index] for sighting in sightings])
+        n_fit = fit(algebra, sizes, [sighting.input[axis.index] for sighting in sightings])
+        o_fit = fit(algebra, sizes, [sighting.output[axis.index] for sighting in sightings])
         if isinstance(axis.size, ByScale):
             o_fit = n_fit
         if other is None or n_fit is None or o_fit is None:
             continue
-        for name in dict.fromkeys(filter(None, (n_fit.variable, o_fit.variable))):
+        for name in dict.fromkeys(variables_of(n_fit) + variables_of(o_fit)):
             variable = declaration.variables[name]
             tried = [values[name] for values in sizes]
             swept = np.arange(variable.low if variable.high else min(tried), (variable.high or max(tried)) + 1)
-            values = {key: np.full_like(swept, value) for key, value in first.values.items()} | {name: swept}
-            n, o = (np.broadcast_to(length.at(values), swept.shape) for length in (n_fit, o_fit))
+            values = {algebra.variables[key]: value for key, value in (first.values | {name: swept}).items()}
+            n, o = (np.broadcast_to(evaluate(length, values.get), swept.shape) for length in (n_fit, o_fit))
             for position in _differing(sides.source, first, axis, other, n, o):
                 # Of the sizes that give these lengths, the middle one is likeliest to do so if the fit is a little off.
                 alike = swept[(n == n[position]) & (o == o[position])]

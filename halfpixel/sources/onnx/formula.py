@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.arrays import Array, cast
 from halfpixel.graph.builder import NodeBuilder, Tensor
 from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import RESIZE_INPUT_KEY
@@ -15,7 +16,6 @@ from halfpixel.graph.operators import OperandInput
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label, names_in
 from halfpixel.resize.arithmetic import Floating
-from halfpixel.resize.arrays import Array, cast
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths
 from halfpixel.resize.tables import Table

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from halfpixel.arrays import Array, quotient, remainder
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import named_fields, parse_descriptor, schema_for
 from halfpixel.mappings.schema import Descriptor, ImageDescriptor, per_axis, spelling
-from halfpixel.resize.arrays import Array, quotient, remainder
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Operand, ToSize
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
@@ -96,7 +96,7 @@ class Pipeline:
         if self.call is None:
             return None
         if self.sizing and isinstance(self.call, ImageDescriptor):
-            dims = [self.sizing.dim_of(size) for size in self.sizing.sizes]
+            dims = self.sizing.dims()
             resize = self.call.resize_to([ToSize(dim.size or Operand(slot, dim)) for slot, dim in enumerate(dims)])
         else:
             resize = self.call.resize()

@@ -35,6 +35,10 @@ class Deferred(np.lib.mixins.NDArrayOperatorsMixin, metaclass=ABCMeta):
     def quotient(self, dividend: Array, divisor: Array) -> Array:
         """The integer quotient, rounded towards zero. This array is one of the two operands."""
 
+    @abstractmethod
+    def power(self, base: Array, exponent: Array) -> Array:
+        """The power in float32. This array is one of the two operands."""
+
     def __array__(self) -> np.ndarray:
         raise TypeError("a deferred array has no value yet")
 
@@ -73,6 +77,12 @@ def quotient(dividend: Array, divisor: Array) -> Array:
 def remainder(dividend: Array, divisor: Array) -> Array:
     """What `quotient` leaves over. On what isn't negative, that is `%`."""
     return dividend - quotient(dividend, divisor) * divisor
+
+
+def power(base: Array, exponent: Array) -> Array:
+    """The power in float32, where an operand is deferred. Its last bit is not NumPy's, so there is no `**`."""
+    deferred = base if isinstance(base, Deferred) else exponent
+    return deferred.power(base, exponent)
 
 
 def floor_index(array: Array) -> Array:
