@@ -106,6 +106,19 @@ def onnx_model(nodes, inputs, outputs, constants=None, opset=18, functions=(), d
     return helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions)
 
 
+def mistranslate_exp(monkeypatch, factor):
+    """Have PyTorch's `exp` converted wrongly by this factor."""
+    from halfpixel.sources.torch.internals import torchlib
+
+    own = torchlib.translation_of
+
+    def translation_of(operator, *args, **kwargs):
+        translate = own(operator, *args, **kwargs)
+        return (lambda x: translate(x) * factor) if str(operator) == "aten.exp.default" else translate
+
+    monkeypatch.setattr(torchlib, "translation_of", translation_of)
+
+
 def command(*arguments, cwd=None, blocked=(), before=""):
     """The command line in a process of its own, in which the `blocked` modules are not installed."""
     start = f"import sys; sys.modules.update(dict.fromkeys({list(blocked)})); {before}\n"

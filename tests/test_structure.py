@@ -48,7 +48,7 @@ def test_result_names_its_fields(name):
 def private_names(path):
     """The names with an underscore that a file imports from others, or takes from anything but its own objects."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in ("self", "source", "sys"):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in ("self", "source", "sys", "aten"):
             yield node.attr
         elif isinstance(node, ast.ImportFrom):
             yield from (*node.module.split("."), *(alias.name for alias in node.names))
@@ -58,4 +58,7 @@ def test_private_apis_are_touched_only_in_internals():
     paths = [
         path for path in (ROOT / "halfpixel/sources").rglob("*.py") if "internals" not in (path.stem, path.parent.name)
     ]
-    assert {(path.name, name) for path in paths for name in private_names(path) if re.match("_[a-z]", name)} == set()
+    assert {(path.name, name) for path in paths for name in private_names(path) if re.match("_[a-z]", name)} == {
+        # It is documented, despite its name.
+        ("data_dependent.py", "_assert")
+    }

@@ -23,6 +23,8 @@ def conversion(result: OnnxResult) -> str:
     lines += [f"  {name}: {spec.declared}" for name, spec in result.declaration.specs.items()]
     lines.append("Outputs")
     lines += [f"  {value.name}: {_typed_shape(value)}" for value in result.graph.graph.outputs]
+    if count := result.confirmed_sizes:
+        lines.append(f"The model itself confirmed its trace at {count} {'size' if count == 1 else 'sizes'}")
     lines += [f"Note: {note}" for note in result.notes]
     return "\n".join(map(printable, lines))
 

@@ -121,7 +121,7 @@ def _written(source: Source, export: Export, model: ir.Model, options: Conversio
     model = run_passes(model, _writing(source, export, options, log))
     if options.target.builds_engines:
         log.notes += unbounded_inputs(model, source.declaration).values()
-    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes)
+    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes, export.confirmed_sizes)
 
 
 def _guarding(source: Source, export: Export) -> Passes:

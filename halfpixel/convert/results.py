@@ -32,6 +32,7 @@ class OnnxResult:
         declaration: The input shapes that it is exact for.
         target: Where it is exact.
         notes: What else the user should know.
+        confirmed_sizes: At how many sizes the model itself was run, and did what its trace predicts.
     """
 
     _graph: ir.Model = field(repr=False)
@@ -39,6 +40,7 @@ class OnnxResult:
     declaration: Declaration
     target: Target
     notes: Sequence[str] = ()
+    confirmed_sizes: int = 0
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -40,7 +40,8 @@ class Choice:
             for branch in self.branches:
                 self._lengthen(branch, position, axes)
         # TensorRT-RTX fails on some Ifs that compute sizes, and on no Where.
-        if shapes and all(map(_may_always_run, self.branches)):
+        are_known = shapes and all(None not in shape for own in shapes for shape in own)
+        if are_known and all(map(_may_always_run, self.branches)):
             self._write_where()
         else:
             self._write_if()
@@ -86,7 +87,7 @@ class Choice:
         builder = NodeBuilder(f"{branch.name}/lengthen{position}", self.graph.opset_imports[""])
         y = builder.tensor(branch.outputs[position])
         for axis, lengths in axes.items():
-            longest = self._length(builder, reduce(partial(self.sizes.algebra.apply, Op.MAX), lengths))
+            longest = self._length(builder, reduce(Op.MAX, lengths))
             y = builder.op("Gather", y, np.minimum(arange(longest), builder.length(y, axis) - 1), axis=axis)
         _replace_output(branch, position, y)
 
@@ -94,7 +95,7 @@ class Choice:
         builder, ends = NodeBuilder(f"choice/cut{position}", self.graph.opset_imports[""]), []
         for *lengths, end in axes.values():
             for region, own in zip(self.regions, lengths, strict=False):
-                end = self.sizes.algebra.apply(Op.WHERE, region, own, end)
+                end = Op.WHERE(region, own, end)
             ends.append(self._length(builder, end))
         if ends:
             y, starts = builder.tensor(self.graph.outputs[position]), np.zeros(len(ends), np.int64)

@@ -33,7 +33,7 @@ def joined(
     branches = []
     for number, (each, own) in enumerate(zip(models, identities, strict=True)):
         shared = {node for node in each.graph if own[node.outputs[0]] in common}
-        branches.append(_branch(each.graph, graph, shared, own, firsts, f"way{number}"))
+        branches.append(_branch(each.graph, graph, shared, own, firsts, f"branch{number}"))
         model.opset_imports.update(each.opset_imports)
         model.functions.update(each.functions)
 
@@ -92,7 +92,7 @@ def _branch(
             del own.initializers[str(value.name)]
             value.name = f"{name}/{value.name}"
             main.register_initializer(value)
-        # A length that the exporter knew may hold on its own way only.
+        # A length that the exporter knew may hold on its own path only.
         if value.producer() is not None and value.shape is not None:
             value.shape = ir.Shape([None] * len(value.shape))
     if own is not main:

@@ -35,12 +35,12 @@ class SizeWriter:
         """The size as a scalar. Its nodes are in the graph after `finish`."""
         return self._builder.typed(self._emitter.emit(size), NUMPY_TYPES[type_of(size)]).value
 
-    def finish(self, before: ir.Node | None = None) -> None:
-        """Put the nodes in front of this one, or else at the start of the graph."""
-        if before is None:
+    def finish(self, at_end_of: ir.Graph | None = None) -> None:
+        """Put the nodes at the start of the graph, or else at the end of this one."""
+        if at_end_of is None:
             prepend(self._graph, self._builder.nodes)
         else:
-            before.prepend(self._builder.nodes)
+            at_end_of.extend(self._builder.nodes)
 
     def _leaf(self, leaf: Formula) -> Array:
         if leaf.op is Op.FROM_DATA:

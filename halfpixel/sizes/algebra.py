@@ -15,7 +15,6 @@ import numpy as np
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.shapes.specs import Dim
 from halfpixel.sizes import intervals
-from halfpixel.sizes.formulas import COMPARISONS as _C
 from halfpixel.sizes.formulas import (
     ROUNDINGS,
     Formula,
@@ -34,7 +33,6 @@ _SCALE_ALONG = (Op.ADD, Op.SUBTRACT, Op.MODULO, Op.MIN, Op.MAX)
 _IGNORE_SCALE = (Op.FLOOR_DIVIDE, Op.EQUAL, Op.LESS)
 # The largest integer that is taken to be read from a tensor.
 _LARGEST = 1 << 40
-COMPARISONS = [f"__{name}__" for name in _C]
 
 
 class Algebra:
@@ -85,18 +83,6 @@ class Algebra:
             return number
         formula = self._formula(op, operands)
         return type_of(formula)(formula.low) if formula.low == formula.high else formula
-
-    def compared(self, method: str, a: Size, b: Size) -> Size:
-        return _C[method.strip("_")](a, b)  # type: ignore[no-any-return]
-
-    def negated(self, condition: Size) -> Size:
-        return self.apply(Op.NOT, condition)
-
-    def all(self, *conditions: Size) -> Size:
-        return all_of(*conditions)
-
-    def any(self, *conditions: Size) -> Size:
-        return self.negated(self.all(*map(self.negated, conditions)))
 
     def only(self, sizes: Values) -> Size:
         """The region that has just these sizes."""

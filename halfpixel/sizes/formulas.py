@@ -145,10 +145,10 @@ class Formula:
         return 0 - self
 
     def __pow__(self, exponent: Size) -> Any:
-        return _power(self, exponent)
+        return power(self, exponent)
 
     def __rpow__(self, base: Size) -> Any:
-        return _power(base, self)
+        return power(base, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a formula has no truth until the sizes are known")
@@ -158,7 +158,7 @@ class Formula:
 Size: TypeAlias = Formula | int | float | bool
 
 
-def _power(base: Size, exponent: Size) -> Any:
+def power(base: Size, exponent: Size) -> Any:
     """Python's `**`. Between integers its type follows the exponent's sign, so that must be known."""
     low, high = bounds_of(exponent)
     if float in (type_of(base), type_of(exponent)) or high < 0:

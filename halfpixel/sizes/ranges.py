@@ -94,16 +94,16 @@ class Ranges:
     def witness(self, condition: Size) -> Values | None:
         """Declared sizes at which the condition holds, or None if it never does. The sample is tried first."""
         if not isinstance(condition, Formula):
-            return self._sample(0) if condition else None
+            return self.sample(0) if condition else None
         if condition.samples.any():
-            return self._sample(int(condition.samples.argmax()))
+            return self.sample(int(condition.samples.argmax()))
         whole = self.distinct(condition)
         grid = _thinned(whole)
         for chunk in grid.chunks():
             holds = chunk.evaluate(condition) & self._fits_a_tensor(chunk)
             if holds.any():
                 found = zip(chunk.positions.items(), np.unravel_index(holds.argmax(), chunk.shape), strict=True)
-                return self._sample(0) | {name: int(self.values[name][along[i]]) for (name, along), i in found}
+                return self.sample(0) | {name: int(self.values[name][along[i]]) for (name, along), i in found}
         if grid is not whole:
             raise self.too_wide(condition)
         return None
@@ -126,7 +126,8 @@ class Ranges:
         ranges = " and ".join(str(self._variables[name]) for name in formula.variables)
         return UndecidedError(f"there are too many sizes to try; give {ranges} a bound, or a narrower range")
 
-    def _sample(self, number: int) -> Values:
+    def sample(self, number: int) -> Values:
+        """One of the sampled combinations."""
         return {name: int(self.values[name][positions[number]]) for name, positions in self.sampled.items()}
 
     def _fits_a_tensor(self, grid: Grid) -> np.ndarray | bool:

@@ -46,6 +46,7 @@ class Export:
         guards: The sizes at which it may be wrong.
         notes: What the user should be told.
         uneven_if: If it has an If with a branch that can't run at every size, the error for a target without such.
+        confirmed_sizes: At how many sizes the model itself was run, and did what its trace predicts.
     """
 
     model: ir.Model
@@ -53,6 +54,7 @@ class Export:
     guards: Sequence[ShapeGuard] = ()
     notes: Sequence[str] = ()
     uneven_if: HalfpixelError | None = None
+    confirmed_sizes: int = 0
 
 
 def require_converted(model: ir.Model) -> None:

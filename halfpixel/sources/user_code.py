@@ -1,6 +1,5 @@
 """Find the model's own line among a framework's frames, and report its exceptions by that line."""
 
-import dis
 import re
 import sys
 import sysconfig
@@ -39,8 +38,12 @@ def running(what: str) -> Iterator[None]:
 
 def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
     """The innermost of these frames, outermost first, that is the model's own code."""
-    own = [f"{_shortened(file)}:{line}" for file, line in frames if is_users(file)]
+    own = [f"{_shortened(file, Path.cwd())}:{line}" for file, line in frames if is_users(file)]
     return own[-1] if own else ""
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{_shortened(frame.f_code.co_filename, Path.cwd())}:{frame.f_lineno}"
 
 
 def calling_line() -> str:
@@ -58,12 +61,6 @@ def users_frames() -> Iterator[FrameType]:
     return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_users(frame.f_code.co_filename))
 
 
-def looks_up(frame: FrameType) -> bool:
-    """Whether a frame hashes something to find it in a set or a dict, and not to call a cached function."""
-    step = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return not step.startswith(("CALL", "PRECALL")) or "get" in frame.f_code.co_names
-
-
 def is_installed(file: str) -> bool:
     return any(folder in Path(file).parts for folder in _INSTALLED)
 
@@ -72,7 +69,10 @@ def is_installed(file: str) -> bool:
 def is_users(name: str) -> bool:
     """Whether a file is the model's. An installed package counts too, unless it is a framework or runs us."""
     file = Path(name)
-    if file.name.startswith("<") or file.is_relative_to(PACKAGE):
+    if file.name.startswith("<"):
+        # Code from `exec`, a notebook or the prompt is the user's, unlike Python's own and what `torch.fx` generates.
+        return not file.name.startswith(("<frozen", "<eval_with_key"))
+    if file.is_relative_to(PACKAGE):
         return False
     for folder in _INSTALLED:
         if folder in file.parts:
@@ -80,8 +80,9 @@ def is_users(name: str) -> bool:
     return not file.is_relative_to(sysconfig.get_path("stdlib")) and file.suffix.lower() == ".py"
 
 
-def _shortened(file: str) -> str:
+@cache
+def _shortened(file: str, working_directory: Path) -> str:
     """The path from the working directory, or from the folder that its package is installed in."""
-    if Path(file).is_relative_to(Path.cwd()) and "-packages" not in file:
-        return str(Path(file).relative_to(Path.cwd()))
+    if Path(file).is_relative_to(working_directory) and "-packages" not in file:
+        return str(Path(file).relative_to(working_directory))
     return re.split(r"-packages[/\\]", file)[-1]

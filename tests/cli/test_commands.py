@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import halfpixel
-from tests.support import ANTIALIAS, command, invoke, noise, without_gpu
+from tests.support import ANTIALIAS, command, invoke, mistranslate_exp, noise, without_gpu
 
 HEAVY = ["torch", "tensorflow", "jax", "tvm", "PIL", "cv2", "transformers"]
 MODEL = """
@@ -20,9 +20,9 @@ def build():
 def broken():
     raise ValueError("no checkpoint")
 
-class Noisy(torch.nn.Module):
+class Exponential(torch.nn.Module):
     def forward(self, x):
-        return x + (1 if torch.compiler.is_exporting() else 0)
+        return x.exp()
 """
 LAYERS = """
 import torch
@@ -101,9 +101,10 @@ def test_convert_reads_well_and_writes_every_report(folder):
 
 
 @pytest.mark.slow
-def test_failed_parity_exits_1_and_keeps_the_file_under_another_name(folder):
+def test_failed_parity_exits_1_and_keeps_the_file_under_another_name(folder, monkeypatch):
+    mistranslate_exp(monkeypatch, 2.0)
     (folder / "a.onnx").write_text("earlier")
-    done = invoke("convert", "my models/nét.py:Noisy", "--shape", "f32[4]", "-o", "a.onnx")
+    done = invoke("convert", "my models/nét.py:Exponential", "--shape", "f32[4]", "-o", "a.onnx")
     assert done.exit_code == 1
     assert (folder / "a.onnx").read_text() == "earlier"
     onnx.checker.check_model(folder / "a.failed.onnx")

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 import halfpixel
 from halfpixel import Report
 from tests.parity.support import Function, check, converted_from, exported
-from tests.support import SEGMENTER, command_here, parsed
+from tests.support import SEGMENTER, command_here, mistranslate_exp, parsed
 
 pytestmark = pytest.mark.slow
 SHAPE = (1, 3, 16, 16)
@@ -65,12 +65,10 @@ def test_formula_behind_a_pipeline_is_named():
     assert converted_from(nn.Tanh(), nn.Tanh(), "f32[1,3,8,8]", pipeline).oracle == "formula"
 
 
-def test_convert_in_half_precision_checks_the_float32_graph_too(tmp_path):
+def test_convert_in_half_precision_checks_the_float32_graph_too(tmp_path, monkeypatch):
+    mistranslate_exp(monkeypatch, 1.002)
     (tmp_path / "model.py").write_text(
-        "import torch\n"
-        "class Model(torch.nn.Module):\n"
-        "    def forward(self, x):\n"
-        "        return x.exp() * (1.002 if torch.compiler.is_exporting() else 1)\n"
+        "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return x.exp()\n"
     )
     done = command_here(
         "convert", "model.py:Model", "--shape", "4x50", "--precision", "bf16", "-o", "m.onnx", cwd=tmp_path

@@ -15,8 +15,8 @@ from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Op
+from halfpixel.sizes.paths import BranchPath, PathRecorder, other_paths
 from halfpixel.sizes.ranges import UndecidedError
-from halfpixel.sizes.ways import Way, follow
 from tests.support import run, session
 
 OF_INTEGERS = {Op.ADD: operator.add, Op.SUBTRACT: operator.sub, Op.MULTIPLY: operator.mul, Op.MIN: min, Op.MAX: max}
@@ -60,17 +60,19 @@ def test_formula_and_its_nodes_give_what_python_gives(seed):
     assert [run(loaded, np.zeros((sizes["H"], sizes["W"]), np.float32)) for sizes in SIZES] == wanted
 
 
-def test_every_way_is_followed_however_few_sizes_take_it():
+def test_every_path_is_followed_however_few_sizes_take_it():
     algebra = algebra_of("f32[H=1..2000,W=1..2000]")
+    height, width = algebra.variables.values()
+    outcomes = []
 
-    def code(way):
-        def equals(name, number):
-            return way.decide(algebra.apply(Op.EQUAL, algebra.variables[name], number), str)
+    def code(path):
+        recorder = PathRecorder(path, str)
+        outcomes.append(recorder.decide(Op.EQUAL(height, 1237)) and recorder.decide(Op.EQUAL(width, 1)))
+        return recorder
 
-        return "both" if equals("H", 1237) and equals("W", 1) else "not both"
-
-    first = Way(algebra, True, algebra.witness(True))
-    assert sorted([code(first), *follow(first, True, code)]) == ["both", "not both", "not both"]
+    start = BranchPath.everywhere(algebra)
+    list(other_paths(start, code(start).path, code))
+    assert sorted(outcomes) == [False, False, True]
 
 
 def test_size_beyond_those_that_can_be_tried_is_not_ruled_out():

@@ -1,12 +1,12 @@
 """What the tests of PyTorch models share."""
 
+import copy
 import itertools
 
 import torch
 from torch import nn
 
 import halfpixel
-from halfpixel.sources.torch.state import restoring
 from tests.support import assert_close, session
 
 
@@ -25,14 +25,14 @@ def every_size(declaration):
     return [dict(zip(ranges, values, strict=True)) for values in itertools.product(*ranges.values())]
 
 
-def assert_same(model, result, sizes=None, tolerance=2e-5):
+def assert_same(model, result, sizes=None, tolerance=2e-5, remembers_sizes=False):
     """The graph gives what PyTorch gives at these sizes, or else at every declared one."""
     loaded = session(result)
     for values in sizes or every_size(result.declaration):
         inputs = result.declaration.seeded_inputs(values, seed=1)
-        # Swin remembers the smallest image that it has seen.
-        with torch.no_grad(), restoring(model):
-            outputs = model.eval()(*map(torch.from_numpy, (x.copy() for x in inputs.values())))
+        with torch.no_grad():
+            called = copy.deepcopy(model) if remembers_sizes else model
+            outputs = called.eval()(*map(torch.from_numpy, (x.copy() for x in inputs.values())))
         wanted = [y.numpy() for y in torch.utils._pytree.tree_leaves(outputs) if torch.is_tensor(y)]
         for found, y in zip(loaded.run(None, inputs), wanted, strict=True):
             assert_close(found, y, tolerance * max(1, abs(y).max(initial=0)), values)

@@ -109,7 +109,7 @@ class TestJax:
         "function", [lambda x: x + 1 if x.shape[1] > x.shape[2] else x, lambda x: x + (x[:, ::2].shape[1] in {25, 9})]
     )
     def test_other_ways_to_ask(self, jax, function):
-        assert "Declare only sizes that take one way" in refusal_of(jax.jit(function))
+        assert "Declare only sizes that take one path" in refusal_of(jax.jit(function))
 
     def test_resize_that_is_skipped_where_it_does_nothing(self, jax):
         assert_right(

@@ -6,27 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 import halfpixel
+from halfpixel.sources.torch.internals import patches, torchlib
 
 pytestmark = pytest.mark.slow
-
-
-class Rounded(nn.Module):
-    """Has a size that must be stored, and no resize."""
-
-    def forward(self, x):
-        return x[..., : torch.sym_int(x.shape[-1] * 0.7)] + 1
-
-
-def exporting_with(monkeypatch, change):
-    export = torch.onnx.export
-
-    def changed(*arguments, **options):
-        program = export(*arguments, **options)
-        for node in program.model.graph:
-            change(node)
-        return program
-
-    monkeypatch.setattr(torch.onnx, "export", changed)
 
 
 def names_version(package):
@@ -35,23 +17,25 @@ def names_version(package):
     )
 
 
-@pytest.mark.parametrize("model", [nn.Upsample(size=9), Rounded()], ids=["resize", "stored size"])
-def test_exporter_that_names_its_nodes_otherwise(monkeypatch, model):
-    exporting_with(monkeypatch, lambda node: setattr(node, "name", f"renamed_{node.name}"))
+def test_each_patch_of_pytorch_does_what_it_is_for_and_is_undone():
+    before = dict(vars(torch.compiler))
+    patches.require_working_patches.__wrapped__()
+    assert vars(torch.compiler) == before
+
+
+def test_patches_are_tested_on_a_release_that_is_new_to_us(monkeypatch):
+    monkeypatch.setattr(torch, "cond", lambda truth, then, otherwise, operands: then(*operands))
+    monkeypatch.setattr(torch, "__version__", "9.0.0")
+    patches.require_working_patches.cache_clear()
+    with pytest.raises(halfpixel.UnavailableError, match=r"torch 9\.0\.0 has changed how torch\.cond"):
+        halfpixel.to_onnx(nn.ReLU(), shapes="f32[4]")
+
+
+def test_registry_that_has_moved(monkeypatch):
+    monkeypatch.delattr("torch.onnx._internal.exporter._registration.ONNXRegistry.get_decomps")
+    torchlib.translation_of.cache_clear()
     with names_version(torch):
-        halfpixel.to_onnx(model, shapes="f32[1,1,80..100]")
-
-
-def test_exporter_that_records_modules_otherwise(monkeypatch):
-    exporting_with(monkeypatch, lambda node: node.metadata_props.clear())
-    with names_version(torch):
-        halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")
-
-
-def test_reasoning_about_sizes_that_has_moved(monkeypatch):
-    monkeypatch.delattr("torch.fx.experimental.symbolic_shapes.ShapeEnv._maybe_evaluate_static")
-    with names_version(torch):
-        halfpixel.to_onnx(Rounded(), shapes="f32[1,1,80..100]")
+        halfpixel.to_onnx(nn.ReLU(), shapes="f32[4]")
 
 
 def test_program_tells_where_each_resize_was():
@@ -106,12 +90,3 @@ def test_pytorch_below_the_bound_is_named_before_tracing(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
     with pytest.raises(halfpixel.UnavailableError, match=r"2\.8\.0.* needs 2\.9 or later"):
         halfpixel.to_onnx(nn.Upsample(size=9), shapes="f32[1,1,4]")
-
-
-def test_fixed_sizes_use_a_cache_of_fake_tensors_that_is_not_the_users():
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
-    before = FakeTensorMode.cache_info()
-    halfpixel.to_onnx(nn.Sequential(nn.Conv2d(7, 7, 1), nn.Conv2d(7, 7, 1)), shapes="f32[1,7,13,11]")
-    after = FakeTensorMode.cache_info()
-    assert (after.hits > before.hits, after.size) == (True, before.size)

@@ -196,7 +196,8 @@ def test_half_precision_builds_and_raises_no_false_alarm(make, precision):
 def test_library_code_that_works_out_sizes_matches_at_every_size(make, shapes):
     torch.manual_seed(0)
     model = make()
-    assert_same(model, halfpixel.to_tensorrt(model, shapes=shapes).onnx, tolerance=1e-4)
+    # Swin remembers the smallest image that it has seen.
+    assert_same(model, halfpixel.to_tensorrt(model, shapes=shapes).onnx, tolerance=1e-4, remembers_sizes=True)
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", DINOV2])

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from halfpixel import progress
 from halfpixel.convert.passes.base import Log, Pass, resizes_are_marked
 from halfpixel.convert.passes.lower_markers import LowerMarkersPass
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.resize import allowances
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.targets import ONNXRUNTIME
-from halfpixel.shapes.declaration import Tensors, Values
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.declaration import Values
+from halfpixel.sources.confirming import outputs_agree
 from halfpixel.sources.export import ShapeGuard
 from halfpixel.sources.source import Source
 
@@ -64,19 +62,6 @@ class CheckShapeGuardsPass(Pass):
             return True
         longest = max(max(x.shape, default=1) for x in inputs.values())
         try:
-            return _agree(wanted, runner.run(inputs), longest)
+            return outputs_agree(wanted, runner.run(inputs), longest)
         except HalfpixelError:
             return False
-
-
-def _agree(wanted: Tensors, found: Tensors, longest: int) -> bool:
-    for a, b in zip(wanted.values(), found.values(), strict=True):
-        if a.shape != b.shape:
-            return False
-        if DType.of(a.dtype).is_float:
-            tolerance = allowances.for_shape_guard(a, longest)
-            if not np.allclose(a.astype(float), b.astype(float), rtol=0, atol=tolerance, equal_nan=True):
-                return False
-        elif np.sum(a != b) > allowances.most_flipped(a.size, DType.F32):
-            return False
-    return True

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache
 from numbers import Real
 from types import FrameType
 from typing import Any
@@ -17,11 +17,12 @@ import jax
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.sizes.algebra import COMPARISONS, Algebra
-from halfpixel.sizes.formulas import Op, Size
-from halfpixel.sizes.ways import Way
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.formulas import COMPARISONS, Op, Size
+from halfpixel.sizes.paths import PathRecorder
+from halfpixel.sources.bytecode import is_writing_message, looks_up
 from halfpixel.sources.private_api import moved, private_api
-from halfpixel.sources.user_code import calling_line, is_users, looks_up
+from halfpixel.sources.user_code import calling_line, is_users
 
 _RESIZES = "the functions behind jax.image"
 
@@ -93,38 +94,47 @@ def translating(primitive: str, write: Callable[[Any, list[ir.Value], str, ir.Va
 
 
 @contextmanager
-def answering(way: Way) -> Iterator[None]:
-    """While this is active, the way answers what the model's own code asks about a symbolic size.
+def answering(recorder: PathRecorder) -> Iterator[None]:
+    """While this is active, the recorder answers what the model's own code asks about a symbolic size.
 
     JAX itself says that such a size is true and equals nothing else. Size `v0` is the first variable, and so on.
     """
-    algebra = way.algebra
-
-    def decided(size: Size) -> Any:
-        return way.decide(size, lambda size: calling_line())
+    algebra, decided = recorder.path.algebra, recorder.decide
 
     def is_asked(frame: FrameType, *operands: Any) -> bool:
         return is_users(frame.f_code.co_filename) and all(isinstance(x, _Symbolic | Real) for x in operands)
 
     def comparison(name: str) -> Callable[[Any, Any], Any]:
-        own = getattr(_Symbolic, name)
+        own = getattr(_Symbolic, f"__{name}__")
 
         def compare(a: Any, b: Any) -> Any:
             if not is_asked(sys._getframe(1), b):
                 return own(a, b)
-            return decided(algebra.compared(name, _formula(algebra, a), _formula(algebra, b)))
+            return decided(COMPARISONS[name](_formula(algebra, a), _formula(algebra, b)))
 
         return compare
 
     def truth(size: Any) -> bool:
-        return not is_asked(sys._getframe(1)) or not decided(algebra.apply(Op.EQUAL, _formula(algebra, size), 0))
+        return not is_asked(sys._getframe(1)) or not decided(Op.EQUAL(_formula(algebra, size), 0))
 
     def hashed(size: Any, own: Callable[[Any], int] = _Symbolic.__hash__) -> int:
         frame = sys._getframe(1)
         return hash(decided(_formula(algebra, size))) if is_asked(frame) and looks_up(frame) else own(size)
 
-    methods: dict[str, Any] = {name: comparison(name) for name in COMPARISONS}
-    with mock.patch.multiple(_Symbolic, create=True, __bool__=truth, __hash__=hashed, **methods):
+    def text(size: Any, format_spec: str = "", own: Callable[[Any], str] = _Symbolic.__str__) -> str:
+        frame = sys._getframe(1)
+        if is_asked(frame) and not is_writing_message(frame):
+            return format(decided(_formula(algebra, size)), format_spec)
+        return own(size)
+
+    def attribute(size: Any, name: str) -> Any:
+        # `isinstance` believes an object's `__class__`.
+        return int if name == "__class__" and is_asked(sys._getframe(1)) else object.__getattribute__(size, name)
+
+    methods: dict[str, Any] = {f"__{name}__": comparison(name) for name in COMPARISONS}
+    methods |= {"__bool__": truth, "__hash__": hashed, "__getattribute__": attribute}
+    methods |= dict.fromkeys(("__str__", "__repr__", "__format__"), text)
+    with mock.patch.multiple(_Symbolic, create=True, **methods):
         yield
 
 
@@ -138,11 +148,11 @@ def _formula(algebra: Algebra, size: Any) -> Size:
     for term, product in size._sorted_terms:
         for factor, power in term._factors:
             if factor.var is None:
-                base = algebra.apply(_STEPS[factor.operation], *(_formula(algebra, x) for x in factor.operands))
+                base = _STEPS[factor.operation](*(_formula(algebra, x) for x in factor.operands))
             else:
                 base = list(algebra.variables.values())[int(factor.var.removeprefix("v"))]
-            product = reduce(partial(algebra.apply, Op.MULTIPLY), [base] * power, product)
-        total = algebra.apply(Op.ADD, total, product)
+            product = product * base**power
+        total = total + product
     return total
 
 
@@ -183,11 +193,16 @@ def _patched(handle: Handler) -> Iterator[None]:
         arguments = ResizeArguments(tuple(shape), _spelled(_METHODS[kernel]), antialias, calling_line(), warped)
         return handle(arguments, real, [x, scale, shift])
 
-    # A jitted function that was traced before, or is traced now, must not keep that trace.
+    with without_cached_traces(), mock.patch.multiple(_implementation, _resize=resize, _scale_and_translate=warp):
+        yield
+
+
+@contextmanager
+def without_cached_traces() -> Iterator[None]:
+    """A jitted function that was traced before, or is traced now, must not keep that trace."""
     jax.clear_caches()
     try:
-        with mock.patch.multiple(_implementation, _resize=resize, _scale_and_translate=warp):
-            yield
+        yield
     finally:
         jax.clear_caches()
 

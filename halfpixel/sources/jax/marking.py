@@ -28,6 +28,8 @@ from halfpixel.sources.user_code import running
 _PRIMITIVE = Primitive("halfpixel_resize")
 # A varying size is recognised as a multiple or a fraction of its input's up to this factor.
 _LARGEST_FACTOR = 32
+# About as many equations as JAX writes for one resize.
+_RESIZE_EQUATIONS = 32
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,11 @@ class _TracedCall:
     image: Any
 
 
-def trace(function: Callable[..., Any], inputs: Sequence[Any], label: str) -> None:
-    """Run a function's code on these abstract inputs, as an export would."""
+def trace(function: Callable[..., Any], inputs: Sequence[Any], label: str) -> int:
+    """Run a function's code on these abstract inputs, as an export would. Returns how many equations it has."""
     with running(f"exporting {label}"), internals.intercepting(_bind):
-        jax.eval_shape(function, *inputs)
+        equations = jax.make_jaxpr(function)(*inputs).eqns
+    return sum(_RESIZE_EQUATIONS if equation.primitive is _PRIMITIVE else 1 for equation in equations)
 
 
 def export_marked(function: Callable[..., Any], inputs: Sequence[Any], opset: int, label: str) -> ir.Model:

@@ -19,17 +19,21 @@ from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sizes.ways import Way
+from halfpixel.sizes.formulas import all_of
+from halfpixel.sizes.paths import BranchPath, PathRecorder
+from halfpixel.sources.confirming import confirm_outputs
 from halfpixel.sources.export import Export, ShapeGuard, require_converted
 from halfpixel.sources.interface import Interface
 from halfpixel.sources.jax import internals
 from halfpixel.sources.jax.marking import export_marked, trace
-from halfpixel.sources.one_way import widest_way
 from halfpixel.sources.parameters import by_position, parameter_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
-from halfpixel.sources.user_code import running
+from halfpixel.sources.user_code import calling_line, running
+from halfpixel.sources.widest_path import widest_path
 
+# The budget for confirming a trace, in equations over all sizes: JAX compiles each one anew for each size.
+_EQUATIONS_RUN, _LEAST_SIZES = 48, 2
 _LOGGERS = ("jax", "jax2onnx", "absl", "onnx_ir")
 
 
@@ -44,8 +48,8 @@ class JaxSource(Source):
     def export(self, opset: int) -> Export:
         names: list[str] = []
 
-        def flat(way: Way, *arrays: Any) -> tuple[Any, ...]:
-            with internals.answering(way):
+        def flat(recorder: PathRecorder, *arrays: Any) -> tuple[Any, ...]:
+            with internals.answering(recorder):
                 outputs = self._named(self._call(arrays))
             names[:] = outputs
             return tuple(outputs.values())
@@ -53,11 +57,32 @@ class JaxSource(Source):
         progress.step(f"Exporting {self.label} to ONNX")
         inputs = self._abstract_inputs()
         with progress.quietly(*_LOGGERS):
-            way, guards = widest_way(self, lambda way: trace(partial(flat, way), inputs, self.label))
-            model = export_marked(lambda *arrays: flat(way, *arrays), inputs, opset, self.label)
-        require_converted(model)
+            equations, path, guards = widest_path(
+                self, lambda recorder: trace(partial(flat, recorder), inputs, self.label), calling_line
+            )
+            on_path = partial(flat, PathRecorder(path, calling_line))
+            model = export_marked(lambda *arrays: on_path(*arrays), inputs, opset, self.label)
+            require_converted(model)
+            confirmed = self._confirm(on_path, inputs, path, _EQUATIONS_RUN // max(equations, 1))
         name_ends(model, list(self.declaration.specs), names)
-        return Export(model, guards=[*guards, *self._at_length_one()])
+        return Export(model, guards=[*guards, *self._at_length_one()], confirmed_sizes=confirmed)
+
+    def _confirm(self, function: Callable[..., Any], inputs: Sequence[Any], path: BranchPath, further: int) -> int:
+        """Hold the trace with symbolic sizes to the function itself. Without such sizes they are the same code."""
+        variables = path.algebra.variables.values()
+        if not variables:
+            return 0
+        with running(f"confirming the trace of {self.label}"), _in_float32(), internals.without_cached_traces():
+            exported = jax.export.export(jax.jit(function))(*inputs)
+
+        def run_trace(tensors: Tensors) -> Tensors:
+            return {str(position): np.asarray(y) for position, y in enumerate(exported.call(*tensors.values()))}
+
+        # The graph itself is tried at a length of 1.
+        beyond_one = all_of(path.condition, *(variable > 1 for variable in variables))
+        if path.algebra.witness(beyond_one) is None:
+            return 0
+        return confirm_outputs(self, replace(path, condition=beyond_one), run_trace, max(further, _LEAST_SIZES))
 
     def _at_length_one(self) -> list[ShapeGuard]:
         """JAX's own code, such as `squeeze`, takes it that a symbolic size is not 1."""

@@ -42,7 +42,7 @@ class GraphNode:
 def tracing(shape_of: Callable[[Any, Any, FrameType], Any]) -> Iterator[None]:
     """Around a trace. `shape_of` says what a frame gets for a tensor's shape, and no `tf.function` keeps a trace.
 
-    A function would use a trace with varying lengths for its later calls too, though that took only one way.
+    A function would use a trace with varying lengths for its later calls too, though that took only one path.
     """
     with private_api("tensorflow", "its symbolic tensors"):
         from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function

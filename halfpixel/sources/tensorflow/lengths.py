@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
 from types import FrameType
 from typing import Any
@@ -17,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.sizes.algebra import COMPARISONS
-from halfpixel.sizes.formulas import Op, Size
-from halfpixel.sizes.ways import Way
+from halfpixel.sizes.formulas import COMPARISONS, Op, Size
+from halfpixel.sizes.paths import PathRecorder
+from halfpixel.sources.bytecode import is_writing_message
 from halfpixel.sources.tensorflow import internals
 from halfpixel.sources.tensorflow.shape_rules import ShapeRules, UnknownLengthError
 
@@ -34,7 +33,7 @@ class Asking:
     """What one trace's code does with varying lengths. Each place that reads a shape goes by its line.
 
     Attributes:
-        way: Answers the comparisons.
+        recorder: Answers the comparisons.
         given_none: The places that get None as ever, since they hand it on to TensorFlow or test for it.
         read: The other places.
         compared: Those on whose lengths something was decided.
@@ -42,7 +41,7 @@ class Asking:
         rules: Knows the lengths, once the trace has its inputs.
     """
 
-    way: Way
+    recorder: PathRecorder
     given_none: set[str]
     read: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
@@ -68,7 +67,7 @@ class Asking:
     def decided(self, places: frozenset[str], size: Callable[[], Size]) -> Any:
         self.compared |= places
         try:
-            return self.way.decide(size(), lambda size: internals.traced_line())
+            return self.recorder.decide(size())
         except UnknownLengthError:
             raise HalfpixelError(
                 f"{internals.traced_line()}: the model branches on a length that can't be followed back to its inputs; "
@@ -85,6 +84,13 @@ class Length:
     formula: Callable[[], Size]
     is_an_axis: bool = False
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` believes this. The model's own code sees an `int`, as it does when it is called eagerly."""
+        frame = sys._getframe(1)
+        asker = frame.f_back if frame.f_code.co_name == "__instancecheck__" else frame
+        return int if self.is_an_axis and asker and internals.runs_users_code(asker) else Length
+
     def step(self, other: Any, function: Callable[[Size, Size], Size]) -> Any:
         if isinstance(other, Length):
             return Length(self.asking, self.places | other.places, lambda: function(self.formula(), other.formula()))
@@ -93,7 +99,8 @@ class Length:
         return NotImplemented
 
     def _is_not_zero(self) -> Size:
-        return self.asking.way.algebra.compared("__ne__", self.formula(), 0)
+        condition: Size = COMPARISONS["ne"](self.formula(), 0)
+        return condition
 
     def __neg__(self) -> Any:
         return self * -1  # type: ignore[operator]
@@ -105,6 +112,18 @@ class Length:
     def __hash__(self) -> int:
         return hash(self.asking.decided(self.places, self.formula))
 
+    def __format__(self, format_spec: str) -> str:
+        return self._text(sys._getframe(1), format_spec)
+
+    def __str__(self) -> str:
+        return self._text(sys._getframe(1), "")
+
+    def _text(self, frame: FrameType, format_spec: str) -> str:
+        """The digits, for the model's own code, where they may pick a layer."""
+        if internals.runs_users_code(frame) and not is_writing_message(frame):
+            return format(self.asking.decided(self.places, self.formula), format_spec)
+        return repr(self)
+
     def __repr__(self) -> str:
         # TensorFlow describes what it refuses.
         self.asking.misused |= self.places
@@ -114,14 +133,13 @@ class Length:
 def _add_operators() -> None:
     def arithmetic(op: Op, *, is_reflected: bool) -> Callable[[Length, Any], Any]:
         def method(self: Length, other: Any) -> Any:
-            apply = self.asking.way.algebra.apply
-            return self.step(other, lambda a, b: apply(op, b, a) if is_reflected else apply(op, a, b))
+            return self.step(other, lambda a, b: op(b, a) if is_reflected else op(a, b))
 
         return method
 
     def comparison(name: str) -> Callable[[Length, Any], Any]:
         def method(self: Length, other: Any) -> Any:
-            asked = self.step(other, partial(self.asking.way.algebra.compared, name))
+            asked = self.step(other, COMPARISONS[name])
             return asked if asked is NotImplemented else self.asking.decided(asked.places, asked.formula)
 
         return method
@@ -130,7 +148,7 @@ def _add_operators() -> None:
         setattr(Length, f"__{name}__", arithmetic(op, is_reflected=False))
         setattr(Length, f"__r{name}__", arithmetic(op, is_reflected=True))
     for name in COMPARISONS:
-        setattr(Length, name, comparison(name))
+        setattr(Length, f"__{name}__", comparison(name))
 
 
 _add_operators()

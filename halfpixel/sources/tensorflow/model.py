@@ -15,18 +15,21 @@ from halfpixel.graph.operators import Location
 from halfpixel.resize.sizes import ToSize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import TensorSpec
-from halfpixel.sizes.ways import Way
+from halfpixel.sizes.paths import BranchPath
+from halfpixel.sources.confirming import confirm_outputs
 from halfpixel.sources.export import Export, ShapeGuard, require_converted
 from halfpixel.sources.interface import Interface
-from halfpixel.sources.one_way import widest_way
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.tensorflow import internals, marking
 from halfpixel.sources.tensorflow.tracing import traced
 from halfpixel.sources.user_code import running
+from halfpixel.sources.widest_path import widest_path
 
 # A function of one tensor for each input, in order.
 FlatFunction = Callable[..., object]
+# The budget for confirming a trace, in nodes over all sizes: a `tf.function` is traced anew for each size.
+_NODES_RUN, _LEAST_SIZES = 512, 2
 
 
 def quietly() -> AbstractContextManager[None]:
@@ -36,13 +39,25 @@ def quietly() -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class _Frozen:
-    """A `GraphDef` with its variables as constants, the names of its input tensors, and its outputs' by ours."""
+    """A trace of the function.
 
+    Attributes:
+        concrete: The trace itself.
+        graph: Its `GraphDef`, with the variables as constants.
+        inputs: The names of its input tensors.
+        outputs: Those of its output tensors, by our names for them.
+        path: The path that it takes through the model's Python code.
+        guards: Sizes that take the others.
+        reads_sizes: Whether that code reads a length that varies.
+    """
+
+    concrete: Any
     graph: Any
     inputs: list[str]
     outputs: dict[str, str]
-    # The sizes that take another way through the model's Python code.
+    path: BranchPath
     guards: Sequence[ShapeGuard]
+    reads_sizes: bool
 
 
 class TensorFlowSource(Source):
@@ -76,7 +91,20 @@ class TensorFlowSource(Source):
             model = marking.export_marked(frozen.graph, frozen.inputs, list(frozen.outputs.values()), opset)
         require_converted(model)
         name_ends(model, list(self.declaration.specs), list(frozen.outputs))
-        return Export(model, guards=frozen.guards)
+        return Export(model, guards=frozen.guards, confirmed_sizes=self._confirm(frozen))
+
+    def _confirm(self, frozen: _Frozen) -> int:
+        """Hold the trace with varying lengths to the function itself. Without such lengths they are the same graph."""
+        if not self.declaration.variables:
+            return 0
+
+        def run_trace(inputs: Tensors) -> Tensors:
+            with quietly(), running(f"the trace of {self.label}"):
+                outputs = frozen.concrete(*map(tf.constant, inputs.values()))
+            return dict(zip(frozen.outputs, map(np.asarray, outputs), strict=True))
+
+        further = max(_NODES_RUN // len(frozen.graph.node), _LEAST_SIZES) if frozen.reads_sizes else 0
+        return confirm_outputs(self, frozen.path, run_trace, further)
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         with quietly(), running(self.label):
@@ -117,19 +145,15 @@ class TensorFlowSource(Source):
             names[:] = outputs
             return list(outputs.values())
 
-        functions = {}
-
-        def trace(way: Way) -> None:
-            functions[id(way)] = traced(flat, way, self.label), list(names)
-
-        way, guards = widest_way(self, trace)
-        concrete, names = functions[id(way)]
+        (concrete, reads_sizes, names), path, guards = widest_path(
+            self, lambda recorder: (*traced(flat, recorder, self.label), list(names)), internals.traced_line
+        )
         # The variables that it captures follow its arguments.
         inputs = [x.name for x in concrete.inputs[: len(self.declaration.specs)]]
         outputs = [y.name for y in concrete.outputs]
         with running(f"tracing {self.label}"), tf.device("/cpu:0"):
             graph = internals.frozen(concrete, inputs, outputs)
-        return _Frozen(graph, inputs, dict(zip(names, outputs, strict=True)), guards)
+        return _Frozen(concrete, graph, inputs, dict(zip(names, outputs, strict=True)), path, guards, reads_sizes)
 
     @cached_property
     def _graph(self) -> Any:

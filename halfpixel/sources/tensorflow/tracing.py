@@ -1,4 +1,4 @@
-"""Trace a function down one way through its Python branches on sizes."""
+"""Trace a function down one path through its Python branches on sizes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,25 +6,25 @@ from typing import Any
 import tensorflow as tf
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.sizes.ways import Way
+from halfpixel.sizes.paths import PathRecorder
 from halfpixel.sources.tensorflow import internals
 from halfpixel.sources.tensorflow.lengths import Asking
 from halfpixel.sources.tensorflow.shape_rules import ShapeRules
 from halfpixel.sources.user_code import running
 
 
-def traced(function: Callable[..., Any], way: Way, label: str) -> Any:
-    """The concrete function, for the inputs of the way's declaration.
+def traced(function: Callable[..., Any], recorder: PathRecorder, label: str) -> tuple[Any, bool]:
+    """The concrete function for the declared inputs, and whether its Python code reads a length that varies.
 
     Code may count on the None of a varying length. Where a trace fails, the places that decided nothing get it back.
     """
     given_none: set[str] = set()
-    region, guards = way.region, way.guards
+    start = recorder.path
     while True:
-        way.region, way.guards = region, list(guards)
-        asking = Asking(way, given_none)
+        recorder.path = start
+        asking = Asking(recorder, given_none)
         try:
-            return _attempt(function, asking, label)
+            return _attempt(function, asking, label), bool(asking.read or given_none)
         except HalfpixelError:
             undecided = asking.read - asking.compared
             if not undecided:
@@ -36,7 +36,7 @@ def _attempt(function: Callable[..., Any], asking: Asking, label: str) -> Any:
     refusals: list[HalfpixelError] = []
 
     def asked(*tensors: Any) -> Any:
-        asking.rules = ShapeRules(asking.way.algebra, tensors)
+        asking.rules = ShapeRules(asking.recorder.path.algebra, tensors)
         try:
             return function(*tensors)
         except HalfpixelError as refusal:
@@ -44,7 +44,7 @@ def _attempt(function: Callable[..., Any], asking: Asking, label: str) -> Any:
             refusals.append(refusal)
             return []
 
-    specs = asking.way.algebra.declaration.specs.values()
+    specs = asking.recorder.path.algebra.declaration.specs.values()
     signature = [tf.TensorSpec([dim.size for dim in spec.dims], spec.dtype.value) for spec in specs]
     with running(f"tracing {label}"), tf.device("/cpu:0"), internals.tracing(asking.shape_of):
         concrete = tf.function(asked).get_concrete_function(*signature)

@@ -1,155 +1,113 @@
-"""An exported program to ONNX, by PyTorch's own exporter."""
+"""Export a model: trace each of its paths, confirm the traces on real tensors, and translate them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
-import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import IdentityEliminationPass
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, failing_as, located, summary
-from halfpixel.graph import markers
-from halfpixel.graph.editing import name_ends
-from halfpixel.graph.metadata import MODULE_KEY
-from halfpixel.graph.operators import Location, MarkedOperator
-from halfpixel.graph.size_nodes import SizeWriter
-from halfpixel.graph.traversal import all_nodes
-from halfpixel.graph.values import names_in
-from halfpixel.sizes.formulas import Formula
-from halfpixel.sources.export import Export, require_converted
-from halfpixel.sources.torch import fx, internals, marking
-from halfpixel.sources.torch.operators import name_of
-from halfpixel.sources.torch.stand_ins import SIZE, Numbering
-from halfpixel.sources.user_code import line_in
+from halfpixel.errors import HalfpixelError, advising
+from halfpixel.graph.choices import Shapes
+from halfpixel.shapes.declaration import Values
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.formulas import any_of, is_data_dependent
+from halfpixel.sizes.paths import BranchPath
+from halfpixel.sizes.sweeps import witnesses_of
+from halfpixel.sources import branches
+from halfpixel.sources.export import Export
+from halfpixel.sources.torch.aten.expanding import Expander
+from halfpixel.sources.torch.branching.exploring import Exploration, explore
+from halfpixel.sources.torch.branching.replaying import replayed
+from halfpixel.sources.torch.confirming.confirmation import Confirmer
+from halfpixel.sources.torch.decisions import DataDependentError
+from halfpixel.sources.torch.internals import patches, torchlib
+from halfpixel.sources.torch.subject import Subject
+from halfpixel.sources.torch.tensors import device_of
+from halfpixel.sources.torch.tracing.calls import Trace
+from halfpixel.sources.torch.tracing.tracer import Tracer
+from halfpixel.sources.torch.translating.functionalising import functionalise
+from halfpixel.sources.torch.translating.writing import write_model
+from halfpixel.sources.torch.values import TensorMeta, Value, meta_of
+from halfpixel.sources.user_code import running
 
-_LOWEST_OPSET = 18
-_LOST = (
-    "PyTorch has decomposed a resize into plain arithmetic, which is converted as it is; "
-    "call interpolate and not ATen's own operators, and save a .pt2 undecomposed"
-)
-
-
-@dataclass(frozen=True)
-class _ComputedSize:
-    formula: Formula
-    location: Location
-
-
-def export_program(program: Any, numbering: Numbering, outputs: Sequence[str], opset: int) -> Export:
-    """Export a program that was recorded with these symbols, with each resize marked."""
-    if opset < _LOWEST_OPSET:
-        raise HalfpixelError(f"PyTorch's exporter writes opset {_LOWEST_OPSET} or later, not {opset}")
-    _refuse_indices_of_maxima(program)
-    _number_sizes(program, numbering)
-    exported = _translated(program, opset)
-    model, lowered, symbols = exported.model, exported.exported_program, numbering.symbols
-    _drop_written_outputs(model, lowered)
-
-    # Nodes can be traced to the program's only until the optimiser has run.
-    translation = internals.Translation(model, lowered)
-    translation.require_module_paths()
-    ledger = markers.Ledger[MarkedOperator | _ComputedSize]()
-    for node in filter(markers.is_placeholder, all_nodes(model)):
-        original = translation.original_of(node)
-        if original.target is SIZE:
-            ledger.enter(node, _ComputedSize(numbering.formulas[original.args[0]], fx.location_of(original)))
-        else:
-            ledger.enter(node, marking.read_operator(original, symbols))
-    with failing_as("PyTorch's exporter can't optimise its graph"):
-        exported.optimize()
-
-    model = exported.model
-    if model.opset_imports[""] != opset:
-        raise HalfpixelError(f"PyTorch's exporter can't write this model in opset {opset}; use {_LOWEST_OPSET}")
-    sizes = SizeWriter(model.graph, symbols.algebra)
-    for node, entry in ledger.collect(model):
-        if isinstance(entry, _ComputedSize):
-            with located(str(entry.location) or "the model"):
-                node.resize_inputs(1)
-                node.replace_input_with(0, sizes.value_of(entry.formula))
-            node.domain, node.op_type = "", "Identity"
-        else:
-            markers.mark(model, node, entry)
-    sizes.finish()
-    IdentityEliminationPass()(model)
-    _tidy(model)
-    require_converted(model)
-    name_ends(model, list(symbols.algebra.declaration.specs), outputs)
-    has_lost_resize = any(map(_is_rest_of_resize, lowered.graph.nodes))
-    return Export(model, notes=[_LOST] if has_lost_resize else [])
+_NOT_TAKEN = "the model itself doesn't take every declared size"
 
 
-def _refuse_indices_of_maxima(program: Any) -> None:
-    for node in fx.live_calls(program):
-        if name_of(node.target).startswith("adaptive_max_pool"):
-            raise HalfpixelError(
-                f"{fx.location_of(node)}: the indices of adaptive max pooling can't be converted, only its maxima"
-            )
+def export(subject: Subject, example: Values | None, opset: int) -> Export:
+    """The subject as one graph that holds at every declared size that it takes. `example` has the user's own sizes."""
+    if opset < torchlib.OPSET:
+        raise HalfpixelError(f"PyTorch's operators are written in opset {torchlib.OPSET} or later, not {opset}")
+    progress.step(f"Tracing {subject.label}")
+    algebra, expander = Algebra(subject.declaration), Expander(opset)
+    start, inputs = BranchPath.everywhere(algebra), _inputs(subject, algebra)
+    tracer = Tracer(expander, subject.state, subject.locate, start)
+    with tracer.session():
+        found = explore(subject, tracer, inputs, start)
 
+    with patches.running_eagerly():
+        rejections = [_rejection(subject, failure, found, example) for failure in found.failures]
+        confirmer = Confirmer(subject, found.traces, inputs, is_opaque=tracer.is_opaque)
+        confirmation = confirmer.confirm(found.conditions, example, sweeps=tracer.reads_sizes)
+    rejections += filter(None, [confirmation.rejection])
 
-def _number_sizes(program: Any, numbering: Numbering) -> None:
-    """Put `SIZE` in the place of all arithmetic on the inputs' lengths."""
-    for module in program.graph_module.modules():
-        if not isinstance(module, torch.fx.GraphModule):
-            continue
-        for node in list(module.graph.nodes):
-            value = node.meta.get("val")
-            is_arithmetic = node.op == "call_function" and name_of(node.target) not in ("sym_size", "getitem")
-            if is_arithmetic and isinstance(value, torch.SymInt | torch.SymFloat):
-                size = numbering.symbols.size_of(value)
-                if isinstance(size, Formula):
-                    node.target, node.args, node.kwargs = SIZE, (numbering.number_of(size),), {}
-        module.graph.eliminate_dead_code()
-        module.recompile()
-
-
-def _translated(program: Any, opset: int) -> Any:
-    """The exporter's `ONNXProgram`, not yet optimised."""
     progress.step("Exporting to ONNX")
-    table = marking.translation_table()
-    # With these, PyTorch 2.9 would trace its own checks of the inputs too, and fail on them.
-    program.example_inputs = None
+    # TensorRT works out the shapes of every branch at every size.
+    forced = _forced_on_all_sizes(found.traces, expander)
+    exports = []
+    for trace in forced or found.traces:
+        program = functionalise(inputs, trace.calls, trace.result)
+        exports.append(Export(write_model(program, trace.path, list(trace.result), subject.state.names, opset)))
+    shapes = [_output_shapes(trace) for trace in forced] if forced else None
+    whole = branches.under_if(exports, [trace.path for trace in found.traces], shapes)
+    notes = [f"{_NOT_TAKEN}: {rejection}" for rejection in rejections[:1]]
+    return replace(whole, notes=[*notes, *whole.notes], confirmed_sizes=confirmation.count)
+
+
+def _inputs(subject: Subject, algebra: Algebra) -> list[Value]:
+    inputs = []
+    for spec in subject.declaration.specs.values():
+        shape = [algebra.length(dim) for dim in spec.dims]
+        inputs.append(Value(TensorMeta.dense(shape, getattr(torch, spec.dtype.value), device_of(subject.model))))
+    return inputs
+
+
+def _rejection(subject: Subject, failure: Trace, found: Exploration, example: Values | None) -> HalfpixelError:
+    """The model's own error on a path whose trace raised. If the model takes those sizes, the trace's is raised."""
+    assert failure.error is not None
+    sizes = next(witnesses_of(failure.path.algebra, [failure.path.condition], example, []))[0]
+    shapes = subject.declaration.describe(sizes)
+    advice = f". {branches.advice([trace.path for trace in found.traces])}" if found.traces else ""
     try:
-        return torch.onnx.export(
-            program, custom_translation_table=table, opset_version=opset, optimize=False, verbose=False
-        )
-    except Exception as error:
-        # The outer errors are pages of advice. The first cause has the model's stack, and the last says what is wrong.
-        line = line_in(str(error.__cause__))
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        where = f" at {line}" if line else ""
-        raise HalfpixelError(f"PyTorch's exporter can't convert the model{where}: {summary(cause)}") from error
+        with subject.state.restoring(), running(f"{subject.label} on {shapes}"):
+            subject.call(subject.inputs_at(sizes, 0))
+    except HalfpixelError as error:
+        if subject.must_take_all or not found.traces:
+            raise HalfpixelError(f"{error}{advice}") from error
+        return error
+    if isinstance(failure.error, DataDependentError):
+        for name, spec in subject.declaration.specs.items():
+            if spec.may_be_size:
+                advice += f". If that follows from input '{name}', pin it with constants= or --constant {name}=VALUE"
+    with advising(advice), running(f"tracing {subject.label} on {shapes}"):
+        raise failure.error
 
 
-def _is_rest_of_resize(node: Any) -> bool:
-    """Whether the node is the indexing that a decomposed resize comes down to."""
-    return node.op == "call_function" and "index" in str(node.target) and "upsample" in internals.origin_of(node)
+def _forced_on_all_sizes(traces: Sequence[Trace], expander: Expander) -> list[Trace] | None:
+    """Each trace as it runs at the others' sizes too, if there are several and each can."""
+    if len(traces) < 2:
+        return None
+    condition, forced = any_of(*(trace.path.condition for trace in traces)), []
+    for trace in traces:
+        everywhere = replayed(trace, replace(trace.path, condition=condition), expander)
+        if everywhere is None:
+            return None
+        # An output that may be empty has no element to repeat.
+        lengths = [length for shape in _output_shapes(everywhere) for length in shape if length is not None]
+        if not all(everywhere.path.implies(length > 0) for length in lengths):
+            return None
+        forced.append(everywhere)
+    return forced
 
 
-def _drop_written_outputs(model: ir.Model, program: Any) -> None:
-    """Buffers and inputs that the model writes to come out as the first outputs, and the source doesn't return them."""
-    while len(model.graph.outputs) > sum(fx.returns_tensors(program)):
-        model.graph.outputs.pop(0)
-
-
-def _tidy(model: ir.Model) -> None:
-    """Keep each node's module path, and drop the stack traces, which hold paths of the user's machine."""
-    for node in all_nodes(model):
-        path = fx.without_prefix(internals.module_path_of(node))
-        node.metadata_props.clear()
-        if path:
-            node.metadata_props[MODULE_KEY] = path
-    graph = model.graph
-    graph.metadata_props.clear()
-    for value in (*graph.inputs, *graph.outputs, *graph.initializers.values()):
-        value.metadata_props.clear()
-    # Weights get the names that they have in the user's model.
-    taken = names_in(graph.all_nodes())
-    for name, value in list(graph.initializers.items()):
-        own = name.removeprefix(f"{fx.PREFIX}.")
-        if own not in taken:
-            value.name = own
+def _output_shapes(trace: Trace) -> Shapes:
+    return [[None if is_data_dependent(n) else n for n in meta_of(y).shape] for y in trace.result.values()]

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from halfpixel.sources.examples import Examples, as_array
 from halfpixel.sources.interface import renamed
 from halfpixel.sources.parameters import positional_names
 from halfpixel.sources.request import Request
-from halfpixel.sources.torch import internals
-from halfpixel.sources.torch.tensors import to_tensor
+from halfpixel.sources.torch.internals import modules
+from halfpixel.sources.torch.tensors import device_of, to_tensor
 
 _NO_EXAMPLE = np.zeros(0)
 
@@ -34,25 +35,25 @@ class Arguments:
     slots: dict[str, int]  # Each tensor's name, and its position among the leaves.
 
     @classmethod
-    def of(cls, forward: Any, request: Request) -> tuple[Arguments, Tensors | None]:
+    def of(cls, model: torch.nn.Module, request: Request) -> tuple[Arguments, Tensors | None]:
         """The call that the request stands for, and its examples by name if it has any."""
-        parameters = inspect.signature(forward).parameters
-        positional = positional_names(forward)
+        forward = model.forward
+        parameters, positional = inspect.signature(forward).parameters, positional_names(forward)
         given = request.examples if request.examples is not None else _placeholders(parameters, request)
         if request.constants:
             given = _with_places_for_constants(given, parameters, positional, request)
-        args = () if isinstance(given, Mapping) else given
-        kwargs = (
-            _under_own_names(given, parameters, request.unpinned(positional), request)
-            if isinstance(given, Mapping)
-            else {}
-        )
+        args, kwargs = given, {}
+        if isinstance(given, Mapping):
+            kwargs = _under_own_names(given, parameters, request.unpinned(positional), request)
+            # A name only says which input is meant. Most pre-hooks see no argument that is passed by keyword.
+            is_by_keyword = isinstance(request.examples, Mapping) and modules.has_keyword_hook(model)
+            args = () if is_by_keyword else tuple(map(kwargs.pop, takewhile(kwargs.__contains__, positional)))
         try:
             inspect.signature(forward).bind(*args, **kwargs)
         except TypeError as error:
             raise HalfpixelError(f"the inputs don't fit forward({', '.join(parameters)}): {error}") from error
 
-        pairs, structure = internals.flatten_with_path((args, kwargs))
+        pairs, structure = modules.flatten_with_path((args, kwargs))
         slots = {}
         for position, (keys, leaf) in enumerate(pairs):
             if isinstance(leaf, torch.Tensor | np.ndarray):
@@ -72,23 +73,15 @@ class Arguments:
         examples = {name: as_array(leaves[position]) for name, position in slots.items()}
         return cls(leaves, structure, slots), None if request.examples is None else examples
 
-    @property
-    def pinned(self) -> list[Any]:
-        """The tensors that every call passes."""
-        others = [leaf for position, leaf in enumerate(self.leaves) if position not in self.slots.values()]
-        return list(filter(torch.is_tensor, others))
-
-    def on(self, device: Any) -> Arguments:
-        """The call with copies of its tensors on this device, which the model may write to."""
-        leaves = [leaf.to(device, copy=True) if any(leaf is x for x in self.pinned) else leaf for leaf in self.leaves]
-        return dataclasses.replace(self, leaves=leaves)
-
-    def call(self, model: Any, tensors: Sequence[Any]) -> Any:
-        """Call the model with these tensors in the slots."""
+    def call(self, model: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> Any:
+        """Call the model with these tensors in the slots, and with copies of the pinned ones, which it may write to."""
         leaves = list(self.leaves)
+        for position in set(range(len(leaves))).difference(self.slots.values()):
+            if torch.is_tensor(leaves[position]):
+                leaves[position] = leaves[position].to(device_of(model), copy=True)
         for position, tensor in zip(self.slots.values(), tensors, strict=True):
             leaves[position] = tensor
-        args, kwargs = internals.unflatten(leaves, self.structure)
+        args, kwargs = modules.unflatten(leaves, self.structure)
         return model(*args, **kwargs)
 
 

@@ -1,0 +1,99 @@
+"""Rules for the calls that read a number from a tensor, or whose results have lengths that hang on data."""
+
+from typing import Any
+
+import torch
+
+from halfpixel.sizes.formulas import Size
+from halfpixel.sources.torch import decisions
+from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
+from halfpixel.sources.torch.functions import Function
+from halfpixel.sources.torch.internals.dispatch import Operator
+from halfpixel.sources.torch.internals.sym_nodes import size_of
+from halfpixel.sources.torch.values import TensorMeta, TracedTensor
+
+aten = torch.ops.aten
+
+
+def _item(x: TracedTensor) -> Any:
+    kind = float if x.is_floating_point() else bool if x.dtype is torch.bool else int
+    return record(aten._local_scalar_dense.default, x, result=RECORDER.get().number_from(x, kind, is_length=False))
+
+
+def _tolist(x: TracedTensor) -> Any:
+    return [_tolist(row) for row in x] if x.ndim else _item(x)
+
+
+def _needs_values(*args: Any, **kwargs: Any) -> None:
+    raise decisions.current().refuse(decisions.DataDependentError())
+
+
+def _length_from(x: TracedTensor) -> Size:
+    return RECORDER.get().number_from(x, int, is_length=True)
+
+
+def _indices(x: TracedTensor, *shape: Size) -> TensorMeta:
+    return TensorMeta.dense(shape, torch.int64, x.device)
+
+
+def _nonzero(x: TracedTensor) -> Any:
+    return record(aten.nonzero.default, x, result=_indices(x, _length_from(x), x.ndim))
+
+
+def _repeat_interleave(repeats: TracedTensor, *, output_size: Any = None) -> Any:
+    if output_size is not None:
+        return NotImplemented
+    return record(aten.repeat_interleave.Tensor, repeats, result=repeats.value.meta.resized([_length_from(repeats)]))
+
+
+def _bincount(x: TracedTensor, weights: TracedTensor | None = None, minlength: int = 0) -> Any:
+    counts = (weights if weights is not None else x.long()).value.meta.resized([_length_from(x)])
+    return record(aten.bincount.default, x, weights, minlength, result=counts)
+
+
+def _unique(operator: Operator, x: TracedTensor, *settings: Any) -> Any:
+    """The values, each element's position among them, and their counts. `unique_dim` compares along an axis."""
+    meta, count = x.value.meta, _length_from(x)
+    shape, inverse = [count], _indices(x, *meta.shape)
+    if operator is aten.unique_dim.default:
+        shape, inverse = list(meta.shape), _indices(x, meta.shape[settings[0]])
+        shape[settings[0]] = count
+    return record(operator, x, *settings, result=(meta.resized(shape), inverse, _indices(x, count)))
+
+
+def _nms(operator: Operator, boxes: TracedTensor, *others: Any) -> Any:
+    return record(operator, boxes, *others, result=_indices(boxes, _length_from(boxes)))
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """An assertion on data, which no graph makes."""
+
+
+def _assert(condition: Any, message: str) -> None:
+    if not (torch.is_tensor(condition) or decisions.current().expect(size_of(condition))):
+        raise AssertionError(message)
+
+
+# These are given their operator. torchvision's exists only once that is imported.
+RULES_BY_NAME: dict[str, Rule] = {"torchvision::nms": _nms, "aten::_unique2": _unique, "aten::unique_dim": _unique}
+RULES: dict[Operator, Rule] = {
+    aten._local_scalar_dense.default: _item,
+    aten.nonzero.default: _nonzero,
+    aten.repeat_interleave.Tensor: _repeat_interleave,
+    aten.bincount.default: _bincount,
+    aten.is_nonzero.default: _needs_values,
+    aten.equal.default: _needs_values,
+    aten.allclose.default: _needs_values,
+    aten._assert_async.default: _nothing,
+    aten._assert_async.msg: _nothing,
+    aten._assert_tensor_metadata.default: _nothing,
+}
+FUNCTION_RULES: dict[Function, Rule] = {
+    torch.Tensor.tolist: _tolist,
+    torch.Tensor.numpy: _needs_values,
+    torch.Tensor.__array__: _needs_values,
+    torch.Tensor.__dlpack__: _needs_values,
+    torch._assert: _assert,
+    aten._assert_scalar.default: _assert,
+    aten.sym_constrain_range_for_size.default: _nothing,
+}

@@ -1,0 +1,117 @@
+"""Decide what becomes of each ATen operator that a call runs: a rule of ours, a step, or simpler operators."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from halfpixel.errors import HalfpixelError
+from halfpixel.sizes.formulas import Formula, type_of
+from halfpixel.sources.torch.aten.inference import infer
+from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
+from halfpixel.sources.torch.aten.rules import rule_for
+from halfpixel.sources.torch.aten.steps import WriteStep
+from halfpixel.sources.torch.functions import name_of
+from halfpixel.sources.torch.internals import dispatch, torchlib
+from halfpixel.sources.torch.internals.dispatch import Operator, OperatorMode
+from halfpixel.sources.torch.internals.sym_nodes import size_of
+from halfpixel.sources.torch.trees import Arguments, leaves_of, map_leaves
+from halfpixel.sources.torch.values import TensorMeta, TracedTensor
+
+aten = torch.ops.aten
+
+# The type in which a graph has each kind of number.
+_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
+# What gives the new values of a write, where that is not the operator of the same name.
+_OUT_OF_PLACE: dict[str, Rule] = {
+    "copy_": lambda target, source, non_blocking=False: source,
+    "zero_": torch.zeros_like,
+    "normal_": aten.normal_functional,
+    "_index_put_impl_": lambda x, indices, values, accumulate=False, *_: aten.index_put(x, indices, values, accumulate),
+}
+
+
+class Dispatcher(OperatorMode):
+    """While this is active, the operators that run are recorded as steps that have a translation in this opset."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__(self._dispatch)
+        self._opset = opset
+
+    def _dispatch(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = map_leaves(_traced, (args, kwargs))
+        if operator in (aten.lift_fresh.default, aten.detach_.default):
+            return args[0]
+        if rule := rule_for(operator):
+            with self:
+                result = rule(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        if dispatch.written_parameters(operator):
+            with self:
+                return _write(operator, args, kwargs)
+
+        is_complex = any(torch.is_tensor(leaf) and leaf.is_complex() for leaf in leaves_of((args, kwargs)).values())
+        is_translated = torchlib.translation_of(operator, self._opset, is_complex=is_complex) is not None
+        decomposition = dispatch.decomposition_of(operator)
+        if decomposition and (not is_translated or dispatch.may_return_input(operator)):
+            with self:
+                result = decomposition(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        result = infer(operator, (args, kwargs))
+        with self:
+            args, kwargs = _promoted(operator, (args, kwargs))
+        # An operator without a translation is refused only if an output needs it.
+        return record(operator, *args, **kwargs, result=result)
+
+
+def _traced(leaf: Any) -> Any:
+    """A real tensor, as PyTorch makes of a list of indices, becomes a constant of the graph."""
+    if not torch.is_tensor(leaf) or isinstance(leaf, TracedTensor):
+        return leaf
+    return record(aten.lift_fresh_copy.default, leaf, result=TensorMeta.of(leaf))
+
+
+def _write(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An operator that works in place or takes `out=`: the one that doesn't, and then a write."""
+    name, written = name_of(operator), dispatch.written_parameters(operator)
+    given = dispatch.bound_arguments(operator, args, kwargs)
+    targets = [given[parameter] for parameter in written]
+    plain_name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+    function = _OUT_OF_PLACE.get(name) or getattr(getattr(torch.ops, operator.namespace), plain_name, None)
+    takes_out = all(parameter in kwargs for parameter in written)
+    if function is None or torch.Tag.inplace_view in operator.tags or (plain_name == name and not takes_out):
+        if decomposition := dispatch.decomposition_of(operator):
+            return decomposition(*args, **kwargs)
+        raise HalfpixelError(f"{operator} works in place, and has no ONNX form")
+
+    results = function(*args, **{key: value for key, value in kwargs.items() if key not in written})
+    for target, result in zip(leaves_of(targets).values(), leaves_of(results).values(), strict=True):
+        source = result.to(target.dtype)
+        if source.value.meta.shape != target.value.meta.shape:
+            source = source.expand(target.shape)
+        RECORDER.get().steps.append(WriteStep(target.value, source.value))
+    return targets[0] if len(targets) == 1 else tuple(targets)
+
+
+def _type_of(argument: Any) -> torch.dtype | None:
+    if torch.is_tensor(argument):
+        return argument.dtype
+    number = size_of(argument)
+    return _NUMBER_TYPES.get(type_of(number) if isinstance(number, Formula) else type(number))
+
+
+def _promoted(operator: Operator, arguments: Arguments) -> Arguments:
+    """The arguments, cast to the types to which PyTorch promotes them."""
+
+    def cast(dtype: torch.dtype, leaf: Any) -> Any:
+        if _type_of(leaf) in (None, dtype):
+            return leaf
+        return leaf.to(dtype) if torch.is_tensor(leaf) else aten.scalar_tensor(leaf, dtype=dtype)
+
+    args, kwargs = list(arguments[0]), dict(arguments[1])
+    for key, dtype in torchlib.promoted_types(operator, args, kwargs).items():
+        holder: Any = args if isinstance(key, int) else kwargs
+        holder[key] = map_leaves(partial(cast, dtype), holder[key])
+    return tuple(args), kwargs

@@ -1,0 +1,1 @@
+"""Hold a trace to what the unpatched model does on real tensors."""

@@ -1,0 +1,196 @@
+"""Number the tensors of a real run by how they were computed, so that two runs can be compared call by call.
+
+Two tensors get the same number if the same function made them of the same arguments. A constant goes by its values,
+whether it was stored, cached or computed, and a call that does nothing passes its input's number on.
+"""
+
+import zlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from halfpixel.graph.operators import Location
+from halfpixel.sources.torch.functions import (
+    MAY_RETURN_SAME_VALUES,
+    RESHAPES_IN_PLACE,
+    SHAPE_TEMPLATES,
+    TYPE_TEMPLATES,
+    Function,
+    interpolate_arguments,
+    is_random,
+    name_of,
+    written_tensors,
+)
+from halfpixel.sources.torch.locations import Locator
+from halfpixel.sources.torch.trees import Arguments, leaves_of
+
+_UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
+
+
+@dataclass
+class Numbers:
+    """What the runs of one model share.
+
+    Attributes:
+        by_description: The number of each call and each constant.
+        checksums: That of each view of a memory, which is dropped when the memory is written to.
+        volatile: The memories that some run has written to. What puts them back is not seen.
+    """
+
+    by_description: dict[Hashable, int] = field(default_factory=dict)
+    checksums: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, int]] = field(default_factory=WeakKeyDictionary)
+    volatile: WeakKeyDictionary[torch.UntypedStorage, bool] = field(default_factory=WeakKeyDictionary)
+
+    def of(self, description: Hashable) -> int:
+        return self.by_description.setdefault(description, len(self.by_description))
+
+
+@dataclass(frozen=True)
+class NumberedCall:
+    """A call whose result follows from the inputs. `operands` are the numbers of the tensors that it read."""
+
+    name: str
+    location: Location
+    operands: tuple[int, ...]
+
+
+class NumberingMode(TorchFunctionMode):  # type: ignore[misc]
+    """Numbers each tensor that follows from these inputs.
+
+    Attributes:
+        calls: The call that gave each number, in order.
+        call_count: How many calls it has seen.
+        element_count: How many elements they have read and written.
+    """
+
+    def __init__(self, numbers: Numbers, inputs: Sequence[torch.Tensor], locate: Locator | None = None) -> None:
+        super().__init__()
+        self.calls: dict[int, NumberedCall] = {}
+        self.call_count = self.element_count = 0
+        self._numbers = numbers
+        self._locate = locate or Location
+        # Each tensor's number, and that of the last write to its memory when it got that.
+        self._tensors: WeakIdKeyDictionary = WeakIdKeyDictionary()
+        self._last_writes: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
+        for position, tensor in enumerate(inputs):
+            self._tensors[tensor] = numbers.of(("input", position)), None
+
+    def __torch_function__(self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
+        if function is torch.nn.functional.interpolate:
+            with self:
+                args, kwargs = interpolate_arguments(args, kwargs)
+        given = tuple(args), kwargs or {}
+        if name_of(function) in RESHAPES_IN_PLACE and self._varies(args[0]):
+            self._tensors[args[0]] = self._tensors[self._call(RESHAPES_IN_PLACE[name_of(function)], given)]
+            return function(*given[0], **given[1])
+        return self._call(function, given)
+
+    def _call(self, function: Function, given: Arguments) -> Any:
+        name, written = name_of(function), written_tensors(function, *given)
+        # What is written to must be described as it was.
+        description = self._described(function, given) if written else None
+        result = function(*given[0], **given[1])
+        results = list(filter(torch.is_tensor, leaves_of(result).values()))
+        if name in _UNINITIALISED:
+            result.zero_()
+        for storage in map(_storage, written):
+            self._numbers.volatile[storage] = True
+        if not written and results:
+            description = self._described(function, given)
+        if description is None:
+            return result
+
+        operands = list(filter(torch.is_tensor, leaves_of(given).values()))
+        self.call_count += 1
+        self.element_count += sum(tensor.numel() for tensor in (*operands, *results))
+        if any(result is x for x in operands) and not written:
+            return result
+        if _has_same_values(name, given[0], result):
+            self._tensors[result] = self.number_of(operands[0]), self._last_writes.get(_storage(result))
+            return result
+        call = self._numbers.of(description)
+        for position, tensor in enumerate((*written, *results)):
+            number = self._numbers.of((call, position, tensor.dtype))
+            if position < len(written):
+                self._last_writes[_storage(tensor)] = number
+            self._tensors[tensor] = number, self._last_writes.get(_storage(tensor))
+            self.calls[number] = NumberedCall(name, self._locate(), description[1])
+        return result
+
+    def _described(self, function: Function, given: Arguments) -> tuple[Hashable, tuple[int, ...]] | None:
+        """The call with its other arguments, and the numbers of its tensors. None if it is on constants alone."""
+        leaves, name = leaves_of(given), name_of(function)
+        template = 0, TYPE_TEMPLATES.get(name, SHAPE_TEMPLATES.get(name))
+        if torch.is_tensor(leaves.get(template)):
+            leaves[template] = leaves[template].dtype, name in SHAPE_TEMPLATES and leaves[template].shape
+        tensors = [leaf for leaf in leaves.values() if torch.is_tensor(leaf)]
+        if not (any(map(self._varies, tensors)) or is_random(function, given[1])):
+            return None
+        settings, numbers = [], []
+        for key, leaf in leaves.items():
+            # A trace has the number for a scalar that was read as one.
+            if torch.is_tensor(leaf) and (leaf.numel() != 1 or self._varies(leaf)):
+                settings.append((key, torch.Tensor))
+                numbers.append(self.number_of(leaf))
+            else:
+                settings.append((key, _comparable(leaf)))
+        return (function, *settings), tuple(numbers)
+
+    def _varies(self, tensor: torch.Tensor) -> bool:
+        return tensor in self._tensors or _storage(tensor) in self._last_writes
+
+    def number_of(self, tensor: torch.Tensor) -> int:
+        """The number of what a tensor holds now."""
+        storage = _storage(tensor)
+        last_write = self._last_writes.get(storage)
+        if tensor in self._tensors:
+            number, known_write = self._tensors[tensor]
+            return number if known_write == last_write else self._after_write(number, last_write)
+        view = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+        if last_write is not None:
+            return self._after_write(self._numbers.of(view), last_write)
+        checksums = {} if storage in self._numbers.volatile else self._numbers.checksums.setdefault(storage, {})
+        if view not in checksums:
+            checksums[view] = _checksum(tensor)
+        return self._numbers.of((tensor.dtype, tensor.shape, checksums[view]))
+
+    def _after_write(self, number: int, write: int | None) -> int:
+        assert write is not None
+        both = self._numbers.of((number, write))
+        self.calls.setdefault(both, NumberedCall(self.calls[write].name, self.calls[write].location, (number, write)))
+        return both
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    return (tensor if tensor.layout is torch.strided else tensor.values()).untyped_storage()
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().reshape(-1).contiguous()
+    return zlib.crc32(flat.view(torch.uint8).numpy()) if flat.numel() else 0
+
+
+def _comparable(leaf: Any) -> object:
+    """An argument that is no tensor, or a constant scalar, in a form that equals the same argument of another run."""
+    if torch.is_tensor(leaf) or isinstance(leaf, np.generic):
+        leaf = leaf.item()
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype, leaf.shape, leaf.tobytes()
+    if isinstance(leaf, float) and np.isnan(leaf):
+        return "nan"
+    return leaf if isinstance(leaf, Hashable) and not callable(leaf) else type(leaf)
+
+
+def _has_same_values(name: str, args: Sequence[Any], result: Any) -> bool:
+    """Whether this is a call that a merged trace may make where the model skips it, and it has done nothing."""
+    if name not in MAY_RETURN_SAME_VALUES or not args or (args[0].shape, args[0].dtype) != (result.shape, result.dtype):
+        return False
+    return bool(torch.equal(args[0], result) or torch.allclose(args[0], result, 0, 0, equal_nan=True))

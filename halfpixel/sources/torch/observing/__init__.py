@@ -1,0 +1,1 @@
+"""Tell an observer what a model computes as it really runs."""

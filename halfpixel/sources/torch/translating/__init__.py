@@ -1,0 +1,1 @@
+"""Write a trace as an ONNX graph."""

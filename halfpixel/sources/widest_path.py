@@ -1,0 +1,101 @@
+"""For a framework whose traces we can't merge: export the widest path, and have its graph tried on the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from halfpixel.errors import HalfpixelError, advising
+from halfpixel.shapes.declaration import Values
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.formulas import Formula, Op, all_of
+from halfpixel.sizes.paths import BranchPath, PathRecorder, other_paths
+from halfpixel.sources import branches
+from halfpixel.sources.export import ShapeGuard
+from halfpixel.sources.source import Source
+
+Result = TypeVar("Result")
+
+# How many of the sizes that take another path are tried, beside the smallest and the largest.
+_TRIED = 6
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[Result]):
+    """What came of tracing the model down a path."""
+
+    path: BranchPath
+    result: Result | None
+    error: HalfpixelError | None
+
+
+def widest_path(
+    source: Source, trace: Callable[[PathRecorder], Result], current_line: Callable[[], str]
+) -> tuple[Result, BranchPath, list[ShapeGuard]]:
+    """The trace to export, its path, and sizes that take the others. `trace` runs the model's code down a path."""
+
+    def attempt(path: BranchPath) -> Attempt[Result]:
+        recorder = PathRecorder(path, current_line)
+        try:
+            result = trace(recorder)
+        except HalfpixelError as error:
+            return Attempt(recorder.path, None, error)
+        return Attempt(recorder.path, result, None)
+
+    start = BranchPath.everywhere(Algebra(source.declaration))
+    attempts = [attempt(start)]
+    for each in other_paths(start, attempts[0].path, attempt):
+        attempts.append(each)
+        if len(attempts) > branches.MOST_PATHS:
+            raise branches.too_many_paths([each.path for each in attempts])
+    traced = sorted((each for each in attempts if not each.error), key=lambda each: _share(each.path), reverse=True)
+    _require_no_failure(source, attempts, [each.path for each in traced])
+
+    widest, guards = traced[0], []
+    for other in traced[1:]:
+        refusal = branches.refusal([widest.path, other.path], "and its branches give different results")
+        guards += [ShapeGuard(refusal, sizes) for sizes in _spread(other.path)]
+    assert widest.result is not None
+    return widest.result, widest.path, guards
+
+
+def _require_no_failure(source: Source, attempts: Sequence[Attempt[Result]], paths: Sequence[BranchPath]) -> None:
+    """A trace may fail only at sizes that the model itself doesn't take."""
+    for each in attempts:
+        if each.error and (not paths or _takes(source, each.path.witness)):
+            with advising(f". {branches.advice(paths)}" if paths else ""):
+                raise each.error
+
+
+def _share(path: BranchPath) -> float:
+    return float(np.mean(path.condition.samples if isinstance(path.condition, Formula) else path.condition))
+
+
+def _takes(source: Source, sizes: Values) -> bool:
+    try:
+        source.run(source.declaration.seeded_inputs(sizes, seed=0))
+    except HalfpixelError:
+        return False
+    return True
+
+
+def _spread(path: BranchPath) -> list[Values]:
+    """Sizes from all over a path: some of the sample, and those nearest to each corner of the declaration."""
+    algebra, found, rest = path.algebra, [], path.condition
+    for _ in range(_TRIED):
+        if (sizes := algebra.witness(rest)) is None:
+            break
+        found.append(sizes)
+        rest = all_of(rest, Op.NOT(algebra.only(sizes)))
+    corners = algebra.declaration.smallest(), algebra.declaration.largest()
+    return [*found, *(_towards(path, corner) for corner in corners)]
+
+
+def _towards(path: BranchPath, corner: Values) -> Values:
+    """Move the witness as far towards a corner as the path allows, one variable at a time."""
+    sizes = dict(path.witness)
+    for name, end in corner.items():
+        steps = range(end, sizes[name], 1 if end < sizes[name] else -1)
+        sizes[name] = next((value for value in steps if path.holds_at(sizes | {name: value})), sizes[name])
+    return sizes
