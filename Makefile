@@ -23,8 +23,9 @@ lint: .venv/dev
 demo: .venv/demo
 	$(BIN)/python -m examples.demo
 
-bench: .venv/dev
+bench: .venv/dev .venv-zoo/done
 	$(BIN)/python -m benchmarks
+	OMP_NUM_THREADS=1 YOLO_OFFLINE=true .venv-zoo/bin/python -m benchmarks.front_end
 
 # Its libraries stay out of the tests' environment. The page is written even if a model fails.
 zoo: .venv-zoo/done

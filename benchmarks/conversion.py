@@ -46,8 +46,8 @@ def main() -> None:
     runs = [[in_own_process(dinov2, side) for side in (True, False)] for _ in range(3)]
     ours, theirs = ({key: min(run[side][key] for run in runs) for key in runs[0][side]} for side in (0, 1))
     rows = [
-        Row("time without the check, s", ours["convert"], theirs["convert"], 1.15),
+        Row("time without the check, s", ours["convert"], theirs["convert"], 0.5),
         Row("peak memory, MiB", ours["memory"], theirs["memory"], 1.15),
-        Row("the default check against our conversion, s", ours["check"], ours["convert"], 1),
+        Row("the default check, s", ours["check"], theirs["convert"], 1),
     ]
-    table("Converting DINOv2-small", "baseline", rows, unit="as named")
+    table("Converting DINOv2-small", "torch.onnx.export", rows, unit="as named")

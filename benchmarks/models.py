@@ -1,4 +1,4 @@
-"""Models of the zoo beside `torch.onnx.export`: how fast the graph runs, and how long converting and checking take."""
+"""Models of the zoo beside `torch.onnx.export`: how fast the graph runs, and how long converting with the check takes."""
 
 import time
 
@@ -24,13 +24,12 @@ def measure(name: str) -> dict[str, float]:
     started = time.perf_counter()
     result = halfpixel.to_onnx(model, shapes=entry.shapes[0])
     ours = result.model
-    converted = time.perf_counter()
     assert halfpixel.check(model, result).passed
     checked = time.perf_counter()
-    flat = Flat(entry)
+    flat = Flat.of(entry)
     loaded = time.perf_counter()
     theirs = export_plainly(flat, declaration, None).model_proto
-    figures = {"convert": converted - started, "both": checked - started, "export": time.perf_counter() - loaded}
+    figures = {"both": checked - started, "export": time.perf_counter() - loaded}
 
     (x,) = declaration.seeded_inputs(declaration.largest(), 0).values()
     figures["ours"], figures["theirs"] = fastest(on_one_thread(ours, x), on_one_thread(theirs, x), rounds=25)
@@ -41,8 +40,7 @@ def main() -> None:
     found = {name: in_own_process(measure, name) for name in NAMES}
     for title, ours, theirs, goal, unit in [
         ("The graph in ONNX Runtime", "ours", "theirs", 1.02, "ms"),
-        ("Converting, without the check; with varying sizes a model is traced twice", "convert", "export", 2, "s"),
-        ("Converting and checking", "both", "export", 2.5, "s"),
+        ("Converting and checking", "both", "export", 1.25, "s"),
     ]:
         rows = [Row(name, figures[ours], figures[theirs], goal) for name, figures in found.items()]
         table(title, "torch.onnx.export", rows, unit)

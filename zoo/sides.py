@@ -55,11 +55,14 @@ class Outcome:
 class Flat(nn.Module):
     """A model with its wanted outputs as a tuple, as the plain exporters need it."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, model: nn.Module, count: int | None = None) -> None:
         super().__init__()
-        self.model = entry.load()
-        self.count = len(entry.outputs) or None
+        self.model, self.count = model, count
         self.eval()
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Flat":
+        return cls(entry.load(), len(entry.outputs) or None)
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         leaves = torch.utils._pytree.tree_leaves(self.model(*inputs))
@@ -97,7 +100,7 @@ def with_halfpixel(entry: Entry, precision: str, folder: Path) -> Outcome:
 def with_pytorch(entry: Entry, precision: str, dynamo: bool, folder: Path) -> Outcome:
     is_half = precision == "fp16"
     path, declaration = folder / "plain.onnx", declaration_of(entry, DType.F16 if is_half else DType.F32)
-    model = Flat(entry).half() if is_half else Flat(entry)
+    model = Flat.of(entry).half() if is_half else Flat.of(entry)
     signal.alarm(PLAIN_SECONDS)
     try:
         export_plainly(model, declaration, path, dynamo=dynamo)
@@ -128,7 +131,7 @@ def _compared(entry: Entry, path: Path, precision: str) -> tuple[Verdict, float]
     """The worst error at the smallest, the preferred, the largest and two awkward sizes."""
     declaration, options = declaration_of(entry), onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    model, errors, fails = Flat(entry), [0.0], False
+    model, errors, fails = Flat.of(entry), [0.0], False
     try:
         session = onnxruntime.InferenceSession(path, options)
     except Exception:

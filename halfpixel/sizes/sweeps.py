@@ -8,7 +8,7 @@ import numpy as np
 
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import Formula, Size
+from halfpixel.sizes.formulas import Size
 from halfpixel.sizes.ranges import SAMPLES
 
 # The most sizes that are confirmed beyond the witnesses.
@@ -24,19 +24,24 @@ def witnesses_of(
 ) -> Iterator[list[Values]]:
     """Some sizes for each condition that holds at none of those that are `done` by then.
 
-    The example's go first, since its values suit the model, and then small ones, which are quick to run.
+    The example's go first, since its values suit the model, and then small ones that meet many conditions.
     """
     declaration, ranges = algebra.declaration, algebra.ranges
+    samples = [ranges.sample(number) for number in range(SAMPLES + 1)]
+    elements = np.array([declaration.elements(sizes) for sizes in samples], float)
+    # A length of 1, or two equal lengths, would hide a mistake about them.
+    is_special = np.array([len({1, *sizes.values()}) <= len(sizes) for sizes in samples])
+    holds = {
+        condition: np.broadcast_to(getattr(condition, "samples", condition), len(samples)) for condition in conditions
+    }
     for condition in conditions:
-        if any(ranges.value_at(condition, sizes) for sizes in done):
+        holds = {each: at for each, at in holds.items() if not any(ranges.value_at(each, sizes) for sizes in done)}
+        if condition not in holds:
             continue
-        holds = condition.samples if isinstance(condition, Formula) else np.ones(SAMPLES + 1, bool)
-        sampled = [ranges.sample(int(number)) for number in np.flatnonzero(holds)]
-        # A length of 1, or two equal lengths, would hide a mistake about them.
-        sampled.sort(key=lambda sizes: (len({1, *sizes.values()}) <= len(sizes), declaration.elements(sizes)))
-        small = sampled[:: 1 + len(sampled) // _CANDIDATES]
+        work_per_condition = elements / np.maximum(sum(holds.values()), 1)
+        best = [samples[number] for number in np.lexsort((work_per_condition, is_special)) if holds[condition][number]]
         given = [example] if example is not None and ranges.value_at(condition, example) else []
-        candidates = [*given, *small, algebra.witness(condition) or {}]
+        candidates = [*given, *best[:: 1 + len(best) // _CANDIDATES], algebra.witness(condition) or {}]
         yield list({tuple(sizes.items()): sizes for sizes in candidates}.values())
 
 

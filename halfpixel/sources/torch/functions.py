@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -31,6 +31,13 @@ RESHAPES_IN_PLACE: dict[str, Function] = {
     for name in ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims")
 }
 
+# What a tensor tells of itself without a call of any operator.
+TYPE_QUERIES = {
+    "dtype", "device", "layout", "is_floating_point", "is_complex", "is_cuda", "is_cpu", "is_meta",
+    "is_mps", "is_nested", "is_sparse", "is_quantized", "requires_grad", "requires_grad_", "grad_fn", "get_device",
+}  # fmt: skip
+SHAPE_QUERIES = {"shape", "size", "ndim", "dim"}
+
 _INTERPOLATE = inspect.signature(torch.nn.functional.interpolate)
 _WRITES = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)__")
 _DRAWS = re.compile(r"rand(n|int|perm|om)?(_like|_)?|(log_)?normal_?|bernoulli_?|multinomial|poisson|gumbel_softmax"
@@ -51,13 +58,18 @@ def written_tensors(function: Function, args: Sequence[Any], kwargs: Mapping[str
     name = name_of(function)
     if kwargs.get("out") is not None:
         written = kwargs["out"]
-    elif kwargs.get("inplace") or (_WRITES.fullmatch(name) and name not in (*RESHAPES_IN_PLACE, "requires_grad_")):
+    elif kwargs.get("inplace") or _writes(name):
         written = args[0] if args else next(iter(kwargs.values()), None)
     elif name == "batch_norm" and kwargs.get("training"):
         written = args[1:3]
     else:
         return []
     return list(filter(torch.is_tensor, leaves_of(written).values()))
+
+
+@cache
+def _writes(name: str) -> bool:
+    return bool(_WRITES.fullmatch(name)) and name not in (*RESHAPES_IN_PLACE, "requires_grad_")
 
 
 def is_random(function: Function, kwargs: Mapping[str, Any]) -> bool:

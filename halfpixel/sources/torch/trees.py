@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 from typing import Any
 
 from halfpixel.sizes.formulas import Formula
@@ -25,6 +26,8 @@ class Leaf:
 
 def leaves_of(tree: object) -> Leaves:
     """The leaves, in order."""
+    if not _is_container(tree):
+        return {(): tree}
     leaves: Leaves = {}
     _collect(tree, (), leaves)
     return leaves
@@ -32,10 +35,21 @@ def leaves_of(tree: object) -> Leaves:
 
 def with_leaves(tree: Any, leaves: Leaves, path: KeyPath = ()) -> Any:
     """The tree with some of its leaves replaced. The parts without such a leaf are shared."""
-    if path in leaves:
-        return leaves[path]
-    children = _children(tree) or {}
-    new = {key: with_leaves(child, leaves, (*path, key)) for key, child in children.items()}
+    if not _is_container(tree):
+        return leaves.get(path, tree)
+    return _with_children(
+        tree, {key: with_leaves(child, leaves, (*path, key)) for key, child in _children(tree).items()}
+    )
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if not _is_container(tree):
+        return function(tree)
+    return _with_children(tree, {key: map_leaves(function, child) for key, child in _children(tree).items()})
+
+
+def _with_children(tree: Any, new: Mapping[Any, Any]) -> Any:
+    children = _children(tree)
     changed = {key: child for key, child in new.items() if child is not children[key]}
     if not changed:
         return tree
@@ -59,20 +73,27 @@ def like_tuple(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     return kind(items) if hasattr(kind, "n_fields") else tuple(items)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return with_leaves(tree, {path: function(leaf) for path, leaf in leaves_of(tree).items()})
-
-
 def _collect(node: object, path: KeyPath, leaves: Leaves) -> None:
-    children = _children(node)
-    if children is None:
-        leaves[path] = node
-        return
-    for key, child in children.items():
-        _collect(child, (*path, key), leaves)
+    for key, child in _children(node).items():
+        if _is_container(child):
+            _collect(child, (*path, key), leaves)
+        else:
+            leaves[(*path, key)] = child
 
 
-def _children(node: object) -> Mapping[Any, Any] | None:
+def _is_container(node: object) -> bool:
+    kind: Any = type(node)
+    return _holds_leaves(kind)
+
+
+@lru_cache(maxsize=1024)
+def _holds_leaves(kind: type) -> bool:
+    if issubclass(kind, tuple | list | slice | dict):
+        return True
+    return is_dataclass(kind) and not issubclass(kind, Leaf | Formula) and "__slots__" not in vars(kind)
+
+
+def _children(node: Any) -> Mapping[Any, Any]:
     if isinstance(node, tuple):
         return dict(enumerate(node))
     # As an index, a list means something else than a tuple.
@@ -81,8 +102,4 @@ def _children(node: object) -> Mapping[Any, Any] | None:
     if isinstance(node, slice):
         start, stop = 0 if node.start is None else node.start, END if node.stop is None else node.stop
         return {"start": start, "stop": stop, "step": node.step}
-    if isinstance(node, dict):
-        return node
-    if is_dataclass(type(node)) and not isinstance(node, Leaf | Formula):
-        return getattr(node, "__dict__", None)
-    return None
+    return node if isinstance(node, dict) else vars(node)

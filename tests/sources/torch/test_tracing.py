@@ -200,9 +200,15 @@ def test_model_with_one_path_runs_once_in_the_trace(capsys):
     assert capsys.readouterr().out.count("int True") == 1
 
 
-def test_scripted_and_compiled_helpers():
-    scripted, compiled = torch.jit.trace(nn.Softplus(), torch.ones(2)), torch.compile(lambda x: x.sin() * x.shape[1])
-    exact(Lambda(lambda x: compiled(scripted(x)), scripted), ROWS)
+def test_compiled_helper():
+    compiled = torch.compile(lambda x: x.sin() * x.shape[1], backend="eager")
+    exact(lambda x: compiled(x) + 1, ROWS)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+def test_torchscript_layer():
+    scripted = torch.jit.trace(nn.Sequential(nn.Linear(2, 2), nn.Softplus()), torch.ones(2))
+    exact(Lambda(lambda x: scripted(x) + 1, scripted), ROWS)
 
 
 def test_while_loop():

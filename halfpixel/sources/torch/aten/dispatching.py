@@ -11,7 +11,7 @@ from halfpixel.sources.torch.aten.inference import infer
 from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
 from halfpixel.sources.torch.aten.rules import rule_for
 from halfpixel.sources.torch.aten.steps import WriteStep
-from halfpixel.sources.torch.functions import name_of
+from halfpixel.sources.torch.functions import RESHAPES_IN_PLACE, name_of
 from halfpixel.sources.torch.internals import dispatch, torchlib
 from halfpixel.sources.torch.internals.dispatch import Operator, OperatorMode
 from halfpixel.sources.torch.internals.sym_nodes import size_of
@@ -51,8 +51,7 @@ class Dispatcher(OperatorMode):
             with self:
                 return _write(operator, args, kwargs)
 
-        is_complex = any(torch.is_tensor(leaf) and leaf.is_complex() for leaf in leaves_of((args, kwargs)).values())
-        is_translated = torchlib.translation_of(operator, self._opset, is_complex=is_complex) is not None
+        is_translated = any(torchlib.translation_of(operator, self._opset, is_complex=kind) for kind in (False, True))
         decomposition = dispatch.decomposition_of(operator)
         if decomposition and (not is_translated or dispatch.may_return_input(operator)):
             with self:
@@ -63,7 +62,7 @@ class Dispatcher(OperatorMode):
         with self:
             args, kwargs = _promoted(operator, (args, kwargs))
         # An operator without a translation is refused only if an output needs it.
-        return record(operator, *args, **kwargs, result=result)
+        return record(_taking_tensors(operator, args), *args, **kwargs, result=result)
 
 
 def _traced(leaf: Any) -> Any:
@@ -76,6 +75,10 @@ def _traced(leaf: Any) -> Any:
 def _write(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """An operator that works in place or takes `out=`: the one that doesn't, and then a write."""
     name, written = name_of(operator), dispatch.written_parameters(operator)
+    if name in RESHAPES_IN_PLACE:
+        view = RESHAPES_IN_PLACE[name](*args, **kwargs)
+        args[0].data, args[0].value = view, view.value
+        return args[0]
     given = dispatch.bound_arguments(operator, args, kwargs)
     targets = [given[parameter] for parameter in written]
     plain_name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
@@ -95,6 +98,14 @@ def _write(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
+def _taking_tensors(operator: Operator, args: tuple[Any, ...]) -> Operator:
+    """The overload for a scalar that the graph computes. The translation of one for a number may need the number."""
+    is_computed = len(args) > 1 and (torch.is_tensor(args[1]) or isinstance(size_of(args[1]), Formula))
+    if is_computed and operator.name().endswith(".Scalar"):
+        return getattr(operator.overloadpacket, "Tensor", operator)
+    return operator
+
+
 def _type_of(argument: Any) -> torch.dtype | None:
     if torch.is_tensor(argument):
         return argument.dtype
@@ -108,6 +119,8 @@ def _promoted(operator: Operator, arguments: Arguments) -> Arguments:
     def cast(dtype: torch.dtype, leaf: Any) -> Any:
         if _type_of(leaf) in (None, dtype):
             return leaf
+        if type(leaf) is int and dtype is torch.float32:
+            return float(leaf)
         return leaf.to(dtype) if torch.is_tensor(leaf) else aten.scalar_tensor(leaf, dtype=dtype)
 
     args, kwargs = list(arguments[0]), dict(arguments[1])

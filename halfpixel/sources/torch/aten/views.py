@@ -197,4 +197,4 @@ RULES: dict[Operator, Rule] = {
     aten.detach.default: _alias,
     aten.as_strided.default: _as_strided,
 }
-FUNCTION_RULES: dict[Function, Rule] = {torch.Tensor.contiguous: _contiguous}
+FUNCTION_RULES: dict[Function, Rule] = {torch.Tensor.contiguous: _contiguous, torch.Tensor.resolve_conj: _alias}

@@ -20,8 +20,11 @@ from halfpixel.sources.torch.subject import Subject
 from halfpixel.sources.torch.tracing.calls import Trace
 from halfpixel.sources.torch.values import Value
 
-# The budget for sizes beyond the witnesses: the elements that the model's calls read and write, all together.
-_MOST_ELEMENTS = 1 << 28
+# The budget for sizes beyond the witnesses, in elements read or written. It follows the number of the model's calls, as
+# the time of the whole conversion does, and is one or two milliseconds for each.
+_WORK_PER_CALL, _LEAST_WORK = 1 << 20, 1 << 26
+# What a call costs whatever its sizes.
+_CALL_OVERHEAD = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,13 @@ class Confirmer:
         if first is None:
             raise self._rejections[0]
 
-        (base, run), spent = first, 0.0
+        base, run = first
+        budget = max(_LEAST_WORK, _WORK_PER_CALL * run.call_count)
         for sizes in sweep(declaration, base, MOST_SIZES) if sweeps else ():
-            cost = run.fixed_cost + run.elements * declaration.elements(sizes) / max(declaration.elements(base), 1)
-            if spent + cost <= _MOST_ELEMENTS and sizes not in self._confirmed:
-                spent += cost
+            growth = declaration.elements(sizes) / max(declaration.elements(base), 1)
+            work = _CALL_OVERHEAD * run.call_count + int(run.work * growth)
+            if work <= budget and sizes not in self._confirmed:
+                budget -= work
                 self._confirm_at(sizes)
         return Confirmation(len(self._confirmed), next(iter(self._rejections), None))
 

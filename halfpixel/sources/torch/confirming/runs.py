@@ -10,7 +10,6 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.examples import as_array
 from halfpixel.sources.torch.confirming.numbering import NumberedCall, NumberingMode, Numbers
-from halfpixel.sources.torch.locations import Locator
 from halfpixel.sources.torch.subject import Subject
 from halfpixel.sources.torch.tracing.calls import Call, Trace
 from halfpixel.sources.torch.tracing.executing import Executor, last_reads
@@ -18,9 +17,6 @@ from halfpixel.sources.torch.tracing.sharing import Sharing
 from halfpixel.sources.torch.trees import map_leaves
 from halfpixel.sources.torch.values import Operand, Value, root_of
 from halfpixel.sources.user_code import running
-
-# One call costs about as much time as so many elements do.
-_ELEMENTS_PER_CALL = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -31,21 +27,22 @@ class RealRun:
         outputs: Its outputs, by name.
         numbers: The number of each of those.
         calls: The call that gave each number, in order.
-        fixed_cost: What its calls cost whatever the sizes, in elements.
-        elements: How many elements they read and wrote.
+        call_count: How many calls it made.
+        work: About how long they took, in elements read or written.
     """
 
     outputs: Tensors
     numbers: dict[str, int]
     calls: dict[int, NumberedCall]
-    fixed_cost: int
-    elements: int
+    call_count: int
+    work: int
 
 
 def run_model(subject: Subject, sizes: Values, numbers: Numbers, seed: int = 0) -> RealRun:
     """Call the model as it is. Raises `HalfpixelError` if it doesn't take these sizes."""
     with running(f"{subject.label} on {subject.declaration.describe(sizes)}"):
-        return _numbered(subject.call, subject.inputs_at(sizes, seed), numbers, subject.locate)
+        tensors = subject.inputs_at(sizes, seed)
+        return _numbered(subject.call, tensors, NumberingMode(numbers, tensors, subject.locate, keeps_results=True))
 
 
 def run_trace(subject: Subject, trace: Trace, inputs: Sequence[Value], sizes: Values, numbers: Numbers) -> RealRun:
@@ -58,9 +55,10 @@ def run_trace(subject: Subject, trace: Trace, inputs: Sequence[Value], sizes: Va
         nonlocal position
         executor.tensors.update(zip(inputs, tensors, strict=True))
         for position, call in enumerate(trace.calls):
-            with running(f"{call.location}: {call.name}, as it was traced,"):
-                executor.run(call)
-            if any(sharing.matters(position, *pair) for pair in _shared_otherwise(call, executor)):
+            executor.run(call)
+            if sharing.has_writes and any(
+                sharing.matters(position, *pair) for pair in _shared_otherwise(call, executor)
+            ):
                 raise HalfpixelError(
                     f"{call.location}: it hangs on the sizes whether {call.name} copies its input, and the model then "
                     "writes to one of the two; call clone() there"
@@ -69,7 +67,10 @@ def run_trace(subject: Subject, trace: Trace, inputs: Sequence[Value], sizes: Va
                 del executor.tensors[value]
         return map_leaves(executor.real, trace.result)  # type: ignore[no-any-return]
 
-    return _numbered(call_all, subject.inputs_at(sizes, 0), numbers, lambda: trace.calls[position].location)
+    tensors = subject.inputs_at(sizes, 0)
+    mode = NumberingMode(numbers, tensors, lambda: trace.calls[position].location, keeps_results=False)
+    with running(f"the trace of {subject.label}"):
+        return _numbered(call_all, tensors, mode)
 
 
 def _shared_otherwise(call: Call, executor: Executor) -> Iterator[tuple[Operand, Operand]]:
@@ -83,12 +84,11 @@ def _shared_otherwise(call: Call, executor: Executor) -> Iterator[tuple[Operand,
 def _numbered(
     call: Callable[[Sequence[torch.Tensor]], dict[str, torch.Tensor]],
     tensors: Sequence[torch.Tensor],
-    numbers: Numbers,
-    locate: Locator,
+    mode: NumberingMode,
 ) -> RealRun:
-    with NumberingMode(numbers, tensors, locate) as mode:
+    with mode:
         outputs = call(tensors)
     found = {name: mode.number_of(tensor) for name, tensor in outputs.items()}
     # An output may be a buffer, which is about to get its old values back.
     arrays = {name: as_array(tensor).copy() for name, tensor in outputs.items()}
-    return RealRun(arrays, found, mode.calls, mode.call_count * _ELEMENTS_PER_CALL, mode.element_count)
+    return RealRun(arrays, found, mode.calls, mode.call_count, mode.work)

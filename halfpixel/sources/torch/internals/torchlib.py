@@ -13,7 +13,6 @@ from halfpixel.sources.torch.internals.dispatch import Operator
 
 with private_api("torch", "its exporter"):
     import onnxscript
-    from onnxscript._framework_apis import torch_2_9 as exporter_api
     from torch.onnx._internal.exporter import _building, _core, _registration, _tensors
     from torch.onnx._internal.fx.passes import type_promotion
 
@@ -75,9 +74,3 @@ class NodeRecorder:
         for identifier, function in recorder.functions.items():
             if identifier not in self._functions:
                 self._functions[identifier] = ir.serde.deserialize_function(function.to_function_proto())
-
-
-def finish_model(model: ir.Model, opset: int) -> None:
-    """Bring the translations' nodes to the opset, and optimise them, as the exporter does."""
-    exporter_api.convert_version(model, opset)
-    exporter_api.optimize(model)

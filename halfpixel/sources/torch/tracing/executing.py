@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, summary
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Formula, Op, Size, evaluate, is_data_dependent
@@ -38,8 +38,11 @@ class Executor:
     def run(self, call: Call) -> None:
         """Make a call, and check the shapes that the trace predicts for it."""
         args, kwargs = map_leaves(self.real, call.arguments)
-        with call.context.entered():
-            found = leaves_of(call.function(*args, **kwargs))
+        try:
+            with call.context.entered():
+                found = leaves_of(call.function(*args, **kwargs))
+        except Exception as error:
+            raise HalfpixelError(f"{call.location}: {call.name} fails as it was traced: {summary(error)}") from error
         for key, predicted in leaves_of(call.result).items():
             if isinstance(predicted, Value):
                 self.tensors[predicted] = found[key]

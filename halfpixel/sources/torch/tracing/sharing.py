@@ -15,6 +15,10 @@ class Sharing:
         self._sources = {id(call.results[0]): call.leaves[FIRST_ARGUMENT] for call in trace.calls if call.may_copy}
         self._written = {id(self._root(operand)) for call in trace.calls for operand in call.written}
 
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._written)
+
     def is_written(self, operand: Operand) -> bool:
         """Whether any call writes to memory that the tensor may share."""
         return id(self._root(operand)) in self._written

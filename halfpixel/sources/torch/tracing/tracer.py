@@ -26,6 +26,8 @@ from halfpixel.sources.torch.aten.steps import OperatorStep
 from halfpixel.sources.torch.decisions import DataDependentError, Decisions
 from halfpixel.sources.torch.functions import (
     RESHAPES_IN_PLACE,
+    SHAPE_QUERIES,
+    TYPE_QUERIES,
     TYPE_TEMPLATES,
     Function,
     interpolate_arguments,
@@ -46,11 +48,6 @@ from halfpixel.sources.torch.tracing.profiling import on_first_calls, profiled_b
 from halfpixel.sources.torch.trees import Arguments, Leaves, leaves_of, map_leaves, with_leaves
 from halfpixel.sources.torch.values import OPAQUE_CALLS, Operand, TracedTensor, Value, is_operand, meta_of, root_of
 
-# What a tensor without values can tell by itself.
-_PLAIN_QUERIES = {
-    "dtype", "device", "layout", "is_floating_point", "is_complex", "is_cuda", "is_cpu", "is_meta",
-    "is_mps", "is_nested", "is_sparse", "is_quantized", "requires_grad", "requires_grad_", "grad_fn", "get_device",
-}  # fmt: skip
 _FROM_LISTS = {"tensor", "as_tensor", "asarray"}
 # A constant that is made from numbers alone is stored as it is, up to so many elements.
 _MOST_STORED = 1 << 14
@@ -200,9 +197,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name = name_of(function)
-        if name in _PLAIN_QUERIES:
+        if name in TYPE_QUERIES:
             return function(*args, **(kwargs or {}))
-        if name in ("shape", "size", "ndim", "dim") and isinstance(args[0], TracedTensor):
+        if name in SHAPE_QUERIES and isinstance(args[0], TracedTensor):
             shape = meta_of(self._operand(args[0])).shape
             if name in ("ndim", "dim"):
                 return len(shape)

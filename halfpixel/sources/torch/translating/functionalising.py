@@ -109,6 +109,9 @@ class _Functionaliser:
                 self._write(step.target, self._read(step.source))
             case ResizeStep():
                 self._steps.append((replace(step, input=self._read(step.input)), self._location))
+            case OperatorStep(operator=aten.alias.default):
+                self._versions[id(step.result)] = self._read(step.result.base)
+                self._views[id(step.result)] = step, self._versions[id(step.result)]
             case OperatorStep():
                 arguments = map_leaves(lambda leaf: self._read(leaf) if is_operand(leaf) else leaf, step.arguments)
                 self._steps.append((replace(step, arguments=arguments), self._location))

@@ -16,6 +16,7 @@ from halfpixel.sizes.formulas import Formula
 from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.export import require_converted
 from halfpixel.sources.torch.internals import torchlib
+from halfpixel.sources.torch.internals.optimiser import optimise
 from halfpixel.sources.torch.translating.functionalising import Program
 from halfpixel.sources.torch.translating.main_graph import MainGraph
 from halfpixel.sources.torch.translating.nodes import GraphWriter
@@ -36,7 +37,7 @@ def write_model(
     for node in all_nodes(model):
         model.opset_imports.setdefault(node.domain, node.version or 1)
     with failing_as("onnxscript can't optimise the graph"):
-        torchlib.finish_model(model, opset)
+        optimise(model, opset)
     if model.opset_imports[""] != opset:
         raise HalfpixelError(f"onnxscript can't write this model in opset {opset}; use {torchlib.OPSET}")
     _compute_sizes(model.graph, list(main.sizes), main.first_readers, path)
