@@ -1,4 +1,4 @@
-"""Models of the zoo beside `torch.onnx.export`: how fast the graph runs, and how long converting with the check takes."""
+"""Models of the zoo beside `torch.onnx.export`: how fast the graph runs, and how long converting and checking take."""
 
 import time
 

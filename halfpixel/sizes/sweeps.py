@@ -8,7 +8,7 @@ import numpy as np
 
 from halfpixel.shapes.declaration import Declaration, Values
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import Size
+from halfpixel.sizes.formulas import Formula, Size
 from halfpixel.sizes.ranges import SAMPLES
 
 # The most sizes that are confirmed beyond the witnesses.
@@ -31,9 +31,7 @@ def witnesses_of(
     elements = np.array([declaration.elements(sizes) for sizes in samples], float)
     # A length of 1, or two equal lengths, would hide a mistake about them.
     is_special = np.array([len({1, *sizes.values()}) <= len(sizes) for sizes in samples])
-    holds = {
-        condition: np.broadcast_to(getattr(condition, "samples", condition), len(samples)) for condition in conditions
-    }
+    holds = {each: each.samples if isinstance(each, Formula) else np.ones(len(samples), bool) for each in conditions}
     for condition in conditions:
         holds = {each: at for each, at in holds.items() if not any(ranges.value_at(each, sizes) for sizes in done)}
         if condition not in holds:
