@@ -4,6 +4,7 @@ It needs the zoo's environment. Each side runs in a fork of one process that has
 """
 
 import multiprocessing
+import os
 import signal
 import statistics
 import sys
@@ -48,6 +49,8 @@ def convert(side: str) -> float:
 
 def convert_or_give_up(side: str) -> float | None:
     signal.alarm(PLAIN_SECONDS)
+    # The TorchScript exporter prints its whole graph when it fails, from C++.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
         return convert(side)
     except Exception:

@@ -40,14 +40,14 @@ def export(subject: Subject, example: Values | None, opset: int) -> Export:
     progress.step(f"Tracing {subject.label}")
     algebra, expander = Algebra(subject.declaration), Expander(opset)
     start, inputs = BranchPath.everywhere(algebra), _inputs(subject, algebra)
-    tracer = Tracer(expander, subject.state, subject.locate, start)
+    tracer = Tracer(subject, expander, start)
     with tracer.session():
         found = explore(subject, tracer, inputs, start)
 
     with patches.running_eagerly():
         rejections = [_rejection(subject, failure, found, example) for failure in found.failures]
         confirmer = Confirmer(subject, found.traces, inputs, is_opaque=tracer.is_opaque)
-        confirmation = confirmer.confirm(found.conditions, example, sweeps=tracer.reads_sizes)
+        confirmation = confirmer.confirm(found.conditions, example, sweeps=tracer.recorder.reads_sizes)
     rejections += filter(None, [confirmation.rejection])
 
     progress.step("Exporting to ONNX")

@@ -133,6 +133,7 @@ def ramp(length):
         lambda x: x[:, : np.maximum(x.shape[1] >> 1, 4)][:, : (x.shape[1] + 7) & ~7],
         lambda x: x[:, : max(map(int, np.array(x.shape[1:]) * 0.7))] * int(np.prod(x.shape)),
         lambda x: x * (x.shape[2] / x.shape[1]) + x.shape[1] ** -0.5,
+        lambda x: (x / x.shape[1]) ** x.shape[1] + x[..., :1].flatten(1).sum(),
         lambda x: (x * 9).long() * (x.shape[2] / x.shape[1]),
         lambda x: x * torch.tensor([x.shape[1], 0.5]) + x.new_tensor([[1, len(x[0])]]),
         lambda x: x.roll(x.shape[1] // 2, 1) + x.roll(-7, 1) + x.roll(x.shape[1]),
@@ -141,6 +142,7 @@ def ramp(length):
         lambda x: torch.arange(0.5, x.shape[1]) * torch.arange(x.shape[1], 0, -1) + x.mean(),
         lambda x: torch.linspace(0.5 / x.shape[1], 1 - 0.5 / x.shape[1], x.shape[1]) + x.mean(),
         lambda x: functional.scaled_dot_product_attention(x[None], x[None], x[None], scale=x.shape[1] ** -0.5),
+        lambda x: functional.scaled_dot_product_attention(x, x, x, torch.ones(x.shape[1], x.shape[1]).tril() > 0),
     ],
 )
 def test_ordinary_size_code(function):

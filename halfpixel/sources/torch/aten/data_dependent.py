@@ -81,6 +81,7 @@ RULES: dict[Operator, Rule] = {
     aten.nonzero.default: _nonzero,
     aten.repeat_interleave.Tensor: _repeat_interleave,
     aten.bincount.default: _bincount,
+    aten._is_all_true.default: torch.all,
     aten.is_nonzero.default: _needs_values,
     aten.equal.default: _needs_values,
     aten.allclose.default: _needs_values,

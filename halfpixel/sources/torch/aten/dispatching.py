@@ -101,8 +101,9 @@ def _write(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def _taking_tensors(operator: Operator, args: tuple[Any, ...]) -> Operator:
     """The overload for a scalar that the graph computes. The translation of one for a number may need the number."""
     is_computed = len(args) > 1 and (torch.is_tensor(args[1]) or isinstance(size_of(args[1]), Formula))
-    if is_computed and operator.name().endswith(".Scalar"):
-        return getattr(operator.overloadpacket, "Tensor", operator)
+    overload = operator.name().partition(".")[2]
+    if is_computed and overload in ("Scalar", "Tensor_Scalar"):
+        return getattr(operator.overloadpacket, overload.replace("Scalar", "Tensor"), operator)
     return operator
 
 

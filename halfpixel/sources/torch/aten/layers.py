@@ -1,4 +1,4 @@
-"""Rules for convolutions, pooling, normalisation and recurrent layers."""
+"""Rules for convolutions, pooling, normalisation, attention and recurrent layers."""
 
 import math
 from collections.abc import Sequence
@@ -129,11 +129,23 @@ def _batch_norm(x: TracedTensor, *others: Any) -> Any:
     return record(operator, x, weight, bias, mean, variance, momentum, epsilon, result=results)[0]
 
 
-def _attention(query: TracedTensor, *args: Any, scale: Any = None, **kwargs: Any) -> Any:
+def _attention_by_a_size(query: TracedTensor, *args: Any, scale: Any = None, **kwargs: Any) -> Any:
     """Python's binding takes no scale that varies."""
     if not varies(scale):
         return NotImplemented
     return functional.scaled_dot_product_attention(query * scale, *args, scale=1.0, **kwargs)
+
+
+def _attention_of_any_rank(
+    query: TracedTensor, key: TracedTensor, value: TracedTensor, *args: Any, **kwargs: Any
+) -> Any:
+    """Its translation takes four axes only."""
+    if query.ndim == key.ndim == value.ndim == 4:
+        return NotImplemented
+    given = bound_arguments(aten.scaled_dot_product_attention.default, (query, key, value, *args), kwargs)
+    if (mask := given["attn_mask"]) is not None and mask.dtype is torch.bool:
+        given["attn_mask"] = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -math.inf)
+    return aten._scaled_dot_product_attention_math.default(**given)[0]
 
 
 def _recurrent(operator: Operator, x: TracedTensor, state: Any, weights: Sequence[TracedTensor], *settings: Any) -> Any:
@@ -156,9 +168,10 @@ RULES: dict[Operator, Rule] = {
     **{conv.default: conv.default.decompose for conv in (aten.conv1d, aten.conv2d, aten.conv3d)},
     **{getattr(aten, name).default: partial(_pool, getattr(aten, name).default, n) for name, n in _POOLS.items()},
     aten.batch_norm.default: _batch_norm,
+    aten.scaled_dot_product_attention.default: _attention_of_any_rank,
     aten.lstm.input: partial(_recurrent, aten.lstm.input),
     aten.gru.input: partial(_recurrent, aten.gru.input),
 }
-FUNCTION_RULES: dict[Function, Rule] = {functional.scaled_dot_product_attention: _attention}
+FUNCTION_RULES: dict[Function, Rule] = {functional.scaled_dot_product_attention: _attention_by_a_size}
 for _name, _count in _POOLS.items():
     FUNCTION_RULES[getattr(functional, _name)] = partial(_global_pool, "mean" if "avg" in _name else "amax", _count)

@@ -11,7 +11,7 @@ from halfpixel.sizes.paths import BranchPath, other_paths
 from halfpixel.sources.branches import MOST_GRAPHS, MOST_PATHS, too_many_paths
 from halfpixel.sources.torch.aten.expanding import Expander
 from halfpixel.sources.torch.branching.local_merging import LocalMerger
-from halfpixel.sources.torch.branching.merge_traces import alignment_of, is_broken_by_write, longest_first, merged
+from halfpixel.sources.torch.branching.merge_traces import alignment_of, is_broken_by_write, merged
 from halfpixel.sources.torch.branching.parts import Helper, around_helpers, around_modules, helper_in
 from halfpixel.sources.torch.subject import Subject
 from halfpixel.sources.torch.tracing.calls import Trace
@@ -84,7 +84,8 @@ def _exploration(traces: Sequence[Trace], conditions: Sequence[Size], expander: 
 def _fewest(traces: Sequence[Trace], expander: Expander) -> list[Trace]:
     """As few traces as we can find that serve these."""
     found: list[Trace] = []
-    rest = longest_first(traces)
+    # A trace can stand only for those that make no more calls than it does.
+    rest = sorted(traces, key=lambda trace: -len(trace.calls))
     while rest:
         if len(found) == MOST_GRAPHS:
             raise too_many_paths([each.path for each in (*found, *rest)])

@@ -4,20 +4,39 @@ Each layer of Swin asks whether it has to pad, so the paths through the whole mo
 """
 
 from collections.abc import Callable, Container
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from halfpixel.sizes.formulas import Size
 from halfpixel.sizes.paths import BranchPath, other_paths
-from halfpixel.sources.torch.branching.merge_traces import longest_first, merged
+from halfpixel.sources.torch.branching.merge_traces import merged
 from halfpixel.sources.torch.isolation import objects
 from halfpixel.sources.torch.isolation.state import Snapshot
 from halfpixel.sources.torch.tracing.calls import Trace
 from halfpixel.sources.torch.tracing.profiling import profiled_by
-from halfpixel.sources.torch.tracing.tracer import Run, Tracer
+from halfpixel.sources.torch.tracing.run import Run
+from halfpixel.sources.torch.tracing.tracer import Tracer
 from halfpixel.sources.torch.trees import leaves_of, with_leaves
 
 _MOST_PATHS = 12
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One run of a part, and its trace."""
+
+    trace: Trace
+    run: Run
+
+    @property
+    def path(self) -> BranchPath:
+        return self.trace.path
+
+    @property
+    def may_be_merged(self) -> bool:
+        is_frozen = any(guard.frozen is not None for guard in self.path.guards)
+        return not (self.trace.error or is_frozen or self.run.has_side_effect)
 
 
 class LocalMerger:
@@ -31,63 +50,57 @@ class LocalMerger:
         self.conditions: dict[Size, None] = {}
         self._tracer = tracer
         self._shared = shared
-        self._unmerged = 0
+        self._unmerged_count = 0
 
-    def call_module(self, call: Callable[[], Any], changeable: Any) -> Any:
+    def call_module(self, call: Callable[[], Any], changeable: object) -> Any:
         """Make the call. It is made again for each other path through it, unless it changes something."""
-        tracer, unmerged = self._tracer, self._unmerged
         with profiled_by(None):
-            start = tracer.run.decisions.path.restarted()
+            start, unmerged_count = self._tracer.recorder.run.decisions.path.restarted(), self._unmerged_count
             before = Snapshot(objects.reachable(changeable, self._shared))
-            trace, run = tracer.trace_part(call, start)
+            first = self._attempt(call, start)
             # If a part inside has paths that can't be merged, neither can these.
-            found = (
-                self._merged(call, start, (trace, run), before)
-                if trace.path.guards and unmerged == self._unmerged
-                else None
-            )
-            self._unmerged += bool(trace.path.guards) and found is None
-            whole, (trace, run) = found or (trace, (trace, run))
-            tracer.adopt(replace(whole, path=start) if found else whole, run)
-            if trace.error:
-                raise trace.error
-            own = leaves_of(trace.result)
-            changed = {key: leaf for key, leaf in leaves_of(whole.result).items() if leaf is not own[key]}
-            return with_leaves(run.returned, {key: tracer.running(leaf) for key, leaf in changed.items()})
+            if first.path.guards and unmerged_count == self._unmerged_count:
+                if found := self._merged(call, start, first, before):
+                    return self._adopted(*found)
+                self._unmerged_count += 1
+            return self._adopted(first.trace, first)
 
-    def call_helper(self, call: Callable[[], Any], changeable: Any) -> Any:
+    def call_helper(self, call: Callable[[], Any], changeable: object) -> Any:
         """As for a module. A helper that only works out sizes may not be merged while its caller still can."""
-        unmerged = self._unmerged
+        unmerged_count = self._unmerged_count
         try:
             return self.call_module(call, changeable)
         finally:
-            self._unmerged = unmerged
+            self._unmerged_count = unmerged_count
+
+    def _attempt(self, call: Callable[[], Any], path: BranchPath) -> _Attempt:
+        return _Attempt(*self._tracer.trace_part(call, path))
 
     def _merged(
-        self, call: Callable[[], Any], start: BranchPath, first: tuple[Trace, Run], before: Snapshot
-    ) -> tuple[Trace, tuple[Trace, Run]] | None:
-        """The merged trace, with the trace and the run that it was made of."""
-        runs = {id(first[0]): first[1]}
-
-        def may_merge(trace: Trace) -> bool:
-            is_frozen = any(guard.frozen is not None for guard in trace.path.guards)
-            return not (trace.error or is_frozen or runs[id(trace)].has_side_effect or any(before.changes()))
-
-        def run(path: BranchPath) -> Trace:
-            trace, runs[id(trace)] = self._tracer.trace_part(call, path)
-            return trace
-
-        if not may_merge(first[0]):
+        self, call: Callable[[], Any], start: BranchPath, first: _Attempt, before: Snapshot
+    ) -> tuple[Trace, _Attempt] | None:
+        """The merged trace, and the attempt that it was made of."""
+        if not first.may_be_merged or any(before.changes()):
             return None
-        traces = [first[0]]
-        for trace in other_paths(start, first[0].path, run):
-            traces.append(trace)
-            if not may_merge(trace) or len(traces) > _MOST_PATHS:
+        attempts = [first]
+        for attempt in other_paths(start, first.path, partial(self._attempt, call)):
+            attempts.append(attempt)
+            if not attempt.may_be_merged or any(before.changes()) or len(attempts) > _MOST_PATHS:
                 before.restore()
                 return None
-        general, *others = longest_first(traces)
-        whole = merged(general, others, self._tracer.expander)
+        general, *others = sorted(attempts, key=lambda attempt: -len(attempt.trace.calls))
+        whole = merged(general.trace, [other.trace for other in others], self._tracer.expander)
         if whole is None:
             return None
-        self.conditions |= dict.fromkeys(trace.path.condition for trace in traces)
-        return whole, (general, runs[id(general)])
+        self.conditions |= dict.fromkeys(attempt.path.condition for attempt in attempts)
+        return replace(whole, path=start), general
+
+    def _adopted(self, trace: Trace, attempt: _Attempt) -> Any:
+        """Add a trace to the run around it. Returns what the attempt did, with the trace's tensors and sizes in it."""
+        recorder = self._tracer.recorder
+        recorder.run.adopt(trace, attempt.run)
+        if trace.error:
+            raise trace.error
+        own = leaves_of(attempt.trace.result)
+        changed = {key: recorder.running(leaf) for key, leaf in leaves_of(trace.result).items() if leaf is not own[key]}
+        return with_leaves(attempt.run.returned, changed)

@@ -57,8 +57,3 @@ def is_broken_by_write(trace: Trace) -> bool:
         if call.may_copy and sharing.matters(position, call.leaves[FIRST_ARGUMENT], call.results[0]):
             return True
     return any(map(sharing.is_written, trace.copied))
-
-
-def longest_first(traces: Sequence[Trace]) -> list[Trace]:
-    """A trace can stand only for those that make no more calls than it does."""
-    return sorted(traces, key=lambda trace: -len(trace.calls))

@@ -198,7 +198,8 @@ class FormulaNode(SymNode):  # type: ignore[misc]
         return self.constant is None
 
     def has_hint(self) -> bool:
-        return self.hint is not None
+        """Told no, PyTorch reasons about the size in general, and doesn't ask whether a length is 1."""
+        return self.is_constant()
 
     @property
     def hint(self) -> int | float | bool | None:
