@@ -33,6 +33,8 @@ _SCALE_ALONG = (Op.ADD, Op.SUBTRACT, Op.MODULO, Op.MIN, Op.MAX)
 _IGNORE_SCALE = (Op.FLOOR_DIVIDE, Op.EQUAL, Op.LESS)
 # The largest integer that is taken to be read from a tensor.
 _LARGEST = 1 << 40
+# So many combinations of sizes take a few milliseconds to try.
+_QUICK_SEARCH = 1 << 18
 
 
 class Algebra:
@@ -231,10 +233,12 @@ class Algebra:
         return self._entered(formula)
 
     def _is_always(self, formula: Formula, other: Size) -> bool:
-        with suppress(UndecidedError):
-            differs = self._formula(Op.NOT, (self._formula(Op.EQUAL, (formula, other)),))
-            return not differs.high or (differs.table is None and self.ranges.witness(differs) is None)
-        return False
+        """Whether two formulas are quickly shown to be equal. Nobody has asked, so a long search isn't worth it."""
+        differs = self._formula(Op.NOT, (self._formula(Op.EQUAL, (formula, other)),))
+        if not differs.high or differs.table is not None:
+            return not differs.high
+        is_quick = math.prod(self.ranges.distinct(differs).shape) <= _QUICK_SEARCH
+        return is_quick and self.ranges.witness(differs) is None
 
     def _entered(self, formula: Formula) -> Formula:
         self._ranks[formula] = len(self._ranks)

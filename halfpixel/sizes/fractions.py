@@ -5,17 +5,20 @@ from functools import cache
 from math import isfinite
 
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, parts_of, type_of
+from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, is_data_dependent, parts_of, type_of
 
 # A float constant is taken for a fraction with a denominator up to the first of these, or failing that the second.
 _SMALL_DENOMINATOR, _MAX_DENOMINATOR = 1 << 10, 10**6
+# The largest product, which leaves room in int64 for the sums that follow it.
+_MAX_PRODUCT = 1 << 56
+_LONG_LENGTH = 1 << 24
 
 # A numerator and its positive denominator.
 Ratio = tuple[Size, Size]
 
 
-class _IrrationalError(Exception):
-    """The formula has a root, a logarithm or an infinity."""
+class _NoRatioError(Exception):
+    """The formula has a root, a logarithm or an infinity, or its terms don't fit in int64."""
 
 
 def in_fractions(algebra: Algebra, formula: Formula) -> Size | None:
@@ -53,7 +56,11 @@ def as_ratio(algebra: Algebra, real: Size) -> Ratio | None:
     apply = algebra.verbatim
 
     def times(a: Size, b: Size) -> Size:
-        return b if a == 1 else a if b == 1 else apply(Op.MULTIPLY, a, b)
+        if 1 in (a, b):
+            return b if a == 1 else a
+        if _magnitude(a) * _magnitude(b) > _MAX_PRODUCT:
+            raise _NoRatioError
+        return apply(Op.MULTIPLY, a, b)
 
     def over_one_denominator(a: Size, b: Size) -> tuple[Size, Size, Size]:
         (p, q), (r, s) = ratio(a), ratio(b)
@@ -65,7 +72,7 @@ def as_ratio(algebra: Algebra, real: Size) -> Ratio | None:
             return size, 1
         if not isinstance(size, Formula):
             if not isfinite(size):
-                raise _IrrationalError
+                raise _NoRatioError
             return _as_fraction(size).as_integer_ratio()
         match size.op, size.operands:
             case Op.FLOAT | Op.FLOAT32, (a,):
@@ -83,14 +90,19 @@ def as_ratio(algebra: Algebra, real: Size) -> Ratio | None:
                 left, right, denominator = over_one_denominator(a, b)
                 return apply(size.op, left, right), denominator
             case Op.WHERE, (condition, a, b):
-                left, right, denominator = over_one_denominator(a, b)
-                return apply(Op.WHERE, condition, left, right), denominator
-        raise _IrrationalError
+                (p, q), (r, s) = ratio(a), ratio(b)
+                return apply(Op.WHERE, condition, p, r), q if q == s else apply(Op.WHERE, condition, q, s)
+        raise _NoRatioError
 
     try:
         return ratio(real)
-    except _IrrationalError:
+    except _NoRatioError:
         return None
+
+
+def _magnitude(size: Size) -> float:
+    """The most that a size can be. A number read from a tensor has no useful bound, and is taken to be a length."""
+    return _LONG_LENGTH if is_data_dependent(size) else max(map(abs, bounds_of(size)))
 
 
 def _to_round_down(algebra: Algebra, rounding: Op, numerator: Size, denominator: Size) -> Ratio:

@@ -142,6 +142,7 @@ def test_none_is_wrong_and_nine_in_ten_convert(tmp_path):
         except halfpixel.HalfpixelError as error:
             refusals[seed] = str(error)
         else:
+            print("seed", seed)
             assert_same(model, result)
     assert all(re.search(rf"drawn_{seed}\.py:\d", refusal) for seed, refusal in refusals.items()), refusals
     assert len(refusals) <= len(SEEDS) // 10, refusals
