@@ -1,5 +1,6 @@
 """TensorFlow and JAX code that looks at a size."""
 
+import importlib
 import re
 
 import numpy as np
@@ -34,6 +35,31 @@ def refusal_of(function, shapes=IMAGES):
 
 def suggested(refusal):
     return re.search("--shape '(.*)'", refusal)[1]
+
+
+# Each tells a length from a plain number, or reads it as text.
+LEAKS = [
+    lambda x: x * 2 if isinstance(x.shape[1], int) and x.shape[1] > 100 else x,
+    lambda x: x * 2 if type(x.shape[1]) is int else x,
+    lambda x: x * {"50": 2.0}.get(f"{x.shape[1]}", 1.0),
+    lambda x: x * {"50": 2.0}.get(str(x.shape[1]), 1.0),
+]
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+class TestConfirming:
+    @pytest.fixture
+    def as_model(self, framework):
+        module = importlib.import_module(framework)
+        return module.function if framework == "tensorflow" else module.jit
+
+    @pytest.mark.parametrize("function", LEAKS)
+    def test_code_that_tells_a_traced_length_from_a_number_is_refused(self, as_model, function):
+        with pytest.raises(halfpixel.HalfpixelError, match=r"the model|than its trace"):
+            halfpixel.to_onnx(as_model(function), shapes=IMAGES)
+
+    def test_result_says_how_many_sizes_were_confirmed(self, as_model):
+        assert halfpixel.to_onnx(as_model(lambda x: x * 2 if x.shape[1] != 0 else x), shapes=IMAGES).confirmed_sizes > 1
 
 
 class TestTensorFlow:

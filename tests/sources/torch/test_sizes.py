@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -71,6 +72,11 @@ def through_numpy(x):
     return interpolate(x, (int(np.ceil(x.shape[2] / 8) * 8), int(np.round(x.shape[3] * 0.5))), mode="bilinear")
 
 
+def by_many_ratios(x):
+    h, w = x.shape[2:]
+    return x[..., : int(sum(w / (h + n) for n in range(14)))]
+
+
 def attention_with_a_bias(x):
     tokens = x.flatten(2).transpose(1, 2)[:, None, ::9].expand(-1, 2, -1, -1)
     mixed = scaled_dot_product_attention(tokens, tokens, tokens, tokens @ tokens.mT)
@@ -89,6 +95,7 @@ def attention_with_a_bias(x):
         in_pieces,
         through_numpy,
         looked_up,
+        by_many_ratios,
         attention_with_a_bias,
     ],
 )
@@ -98,6 +105,23 @@ def test_size_that_python_works_out(function):
 
 def test_nearest_by_a_computed_scale_picks_the_same_pixels():
     exact(lambda x: interpolate(x, scale_factor=30 / x.shape[2]), IMAGES)
+
+
+def test_memory_follows_the_axes_that_a_formula_reads():
+    def longest_side(x):
+        factor = 64 / max(x.shape[2:])
+        return interpolate(x, [int(side * factor + 0.5) for side in x.shape[2:]], mode="bilinear")
+
+    def peak(batch):
+        tracemalloc.start()
+        halfpixel.to_onnx(Lambda(longest_side), shapes=f"f32[{batch},1,64..2048,64..2048]")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    # The first conversion also imports.
+    peak("1")
+    assert peak("1..8") < 2 * peak("1")
 
 
 def test_length_that_is_one_where_the_model_is_traced():
