@@ -32,6 +32,7 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.sin: ("Sin", "f"),
     np.cos: ("Cos", "f"),
     np.exp: ("Exp", "f"),
+    np.exp: ("Exp", "f"),
     np.log: ("Log", "f"),
     np.sqrt: ("Sqrt", "f"),
     np.minimum: ("Min", "iuf"),

@@ -33,8 +33,10 @@ _UFUNCS: dict[Op, Callable[..., Array]] = {
     Op.MAX: np.maximum,
     Op.ABS: np.absolute,
     Op.SQRT: np.sqrt,
+    Op.EXP: np.exp,
     Op.LOG: np.log,
     Op.LOG2: lambda a: np.log(a) / math.log(2),
+    Op.LOG10: lambda a: np.log(a) / math.log(10),
     Op.FLOAT: lambda a: a,
     Op.FLOAT32: lambda a: a,
     Op.INT: lambda a: cast(a, np.int64),
@@ -87,6 +89,8 @@ class SizeEmitter:
             return self._as_in_float64(formula)
         if op in (Op.FLOOR_DIVIDE, Op.MODULO):
             return self._divided(op, *operands)
+        if op is Op.MULTIPLY and _overflows(formula):
+            raise HalfpixelError(f"{self._algebra.describe(formula)} is too large for the int64 of a graph")
         return _UFUNCS[op](*map(self._array, operands))
 
     def _in_float32(self, size: Size) -> Array:
@@ -179,6 +183,12 @@ def variable_of(dim: Dim, length: Array) -> Array:
     """The value of a dimension's variable, given its deferred length."""
     raised = quotient(length, dim.factor)
     return raised if dim.power == 1 else cast(np.rint(power(raised, 1 / dim.power)), np.int64)
+
+
+def _overflows(product: Formula) -> bool:
+    """Whether a product of integers leaves int64 at a sampled size. Its bounds are too loose to tell."""
+    factors = (getattr(factor, "samples", factor) * 1.0 for factor in product.operands)
+    return bool(np.abs(math.prod(factors)).max() >= 2**63)
 
 
 def _is_float32(size: Size) -> bool:

@@ -15,9 +15,9 @@ def _whole(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: np.asarray(function(x)).astype(np.int64)
 
 
-def _log(x: Any) -> Any:
-    """The C library's logarithm, as Python's is. NumPy's own can differ in the last bit."""
-    return np.vectorize(math.log, otypes=[float])(np.where(np.greater(x, 0), x, np.nan))
+def _as_in_math(function: Callable[[float], float], low: float, high: float = math.inf) -> Callable[[Any], Any]:
+    """A function of `math` on arrays, with NaN where it would raise. NumPy's own can differ in the last bit."""
+    return np.vectorize(lambda x: function(x) if low < x <= high else math.nan, otypes=[float])
 
 
 class Op(Enum):
@@ -38,8 +38,10 @@ class Op(Enum):
     MAX = ("max({}, {})", np.maximum)
     ABS = ("abs({})", np.abs)
     SQRT = ("sqrt({})", np.sqrt)
-    LOG = ("log({})", _log)
+    EXP = ("exp({})", _as_in_math(math.exp, -math.inf, 709))
+    LOG = ("log({})", _as_in_math(math.log, 0))
     LOG2 = ("log2({})", np.log2)
+    LOG10 = ("log10({})", _as_in_math(math.log10, 0))
     FLOAT = ("float({})", np.float64)
     FLOAT32 = ("float32({})", lambda x: np.float64(np.float32(x)))
     INT = ("int({})", _whole(np.trunc))

@@ -19,7 +19,7 @@ from halfpixel.sources.source import Source
 class CheckShapeGuardsPass(Pass):
     """Refuse a graph that differs from its source where a shape guard fails.
 
-    The ways on both sides of a guard often agree, as with two forms of one operator, or a resize that is skipped.
+    The branches on both sides of a guard often agree, as with two forms of one operator, or a resize that is skipped.
 
     It tries a copy in the model's own precision, so that the verdict depends on no option.
     """

@@ -107,6 +107,11 @@ def test_nearest_by_a_computed_scale_picks_the_same_pixels():
     exact(lambda x: interpolate(x, scale_factor=30 / x.shape[2]), IMAGES)
 
 
+def test_size_beyond_int64_is_refused():
+    with pytest.raises(halfpixel.HalfpixelError, match="too large for the int64"):
+        halfpixel.to_onnx(Lambda(lambda x: x * (math.prod(x.shape[2:]) ** 6 % 7)), shapes="f32[1,1,2..50,2..50]")
+
+
 def test_memory_follows_the_axes_that_a_formula_reads():
     def longest_side(x):
         factor = 64 / max(x.shape[2:])

@@ -128,6 +128,7 @@ def ramp(length):
         lambda x: functional.pad(x, (0, 0, 0, 2 ** math.ceil(math.log2(x.shape[1])) - x.shape[1])),
         lambda x: functional.pad(x, (0, 0, 0, (1 << (x.shape[1] - 1).bit_length()) - x.shape[1])),
         lambda x: x[:, : int(log2(x.shape[1])) + math.isqrt(x.shape[1]) - int(math.log(x.shape[1], 5))],
+        lambda x: x[:, : int(math.hypot(*x.shape) / 2 + math.log10(x.shape[1]))] * math.exp(-x.shape[1] / 9),
         lambda x: x[:, : sum(divmod(x.shape[1], 4))],
         lambda x: x[:, : int(np.sqrt(x.shape[1]))] / np.sqrt(x.shape[1]) * np.log(x.shape[1]),
         lambda x: x[:, : np.maximum(x.shape[1] >> 1, 4)][:, : (x.shape[1] + 7) & ~7],

@@ -70,8 +70,11 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
 _MATH: dict[str, Callable[..., Any]] = {
     "sqrt": lifted(Op.SQRT, math.sqrt),
     "isqrt": lifted(lambda size: Op.FLOOR(Op.SQRT(size)), math.isqrt),
+    "hypot": lifted(lambda *sizes: Op.SQRT(sum(size * size for size in sizes)), math.hypot),
+    "exp": lifted(Op.EXP, math.exp),
     "log": lifted(_logarithm, math.log),
     "log2": lifted(Op.LOG2, math.log2),
+    "log10": lifted(Op.LOG10, math.log10),
     "pow": lifted(Op.POWER, math.pow),
     "fabs": lifted(lambda size: Op.FLOAT(Op.ABS(size)), math.fabs),
 }
