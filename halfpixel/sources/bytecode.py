@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 
 _ENDS_STATEMENT = re.compile(r"POP_TOP|STORE_.*|RETURN_.*|RAISE_VARARGS")
-_REPORTING = re.compile(r"print|debug|info|warn(ing)?(_once)?|error|.*check.*|.*assert.*")
+_REPORTING = re.compile(r"print|debug|info|warn(ing)?(_once)?|error|.*_check|(.*_)?assert.*")
 
 
 @lru_cache(maxsize=1024)
@@ -47,8 +47,21 @@ def is_writing_message(frame: FrameType) -> bool:
     """Whether the frame's statement raises, prints, logs or asserts, so that its text decides nothing."""
     statement = running_statement(frame)
     if statement[-1].opname == "POP_TOP":
-        return any(map(_REPORTING.fullmatch, names_in(statement)))
+        return any(map(_REPORTING.fullmatch, _callee_names(statement)))
     return statement[-1].opname == "RAISE_VARARGS"
+
+
+def _callee_names(statement: Sequence[dis.Instruction]) -> list[str]:
+    """The names that lead to the function that a statement calls, such as `logger` and `info`."""
+    names: list[str] = []
+    depth = 0
+    for each in statement:
+        # The stack is empty again after a condition, and the arguments lie above the function and its owner.
+        names = names if depth else []
+        depth = max(0, depth + dis.stack_effect(each.opcode, each.arg, jump=False))
+        if depth <= 2:
+            names += names_in([each])
+    return names
 
 
 def is_loading_callee(frame: FrameType) -> bool:

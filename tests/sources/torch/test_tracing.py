@@ -91,6 +91,17 @@ def test_size_in_a_message_decides_nothing(capsys):
     assert re.search(r"doesn't take every declared size.* rows are too many", result.notes[0])
 
 
+def test_key_is_not_taken_for_a_message_by_the_names_around_it():
+    def function(x, debug=True):
+        outputs, checkpoint = [], {str(RARE): 2.0}
+        if debug:
+            outputs.append(x * checkpoint.get(f"{x.shape[1]}", 1.0))
+        return outputs
+
+    with pytest.raises(halfpixel.HalfpixelError, match="freezes a size"):
+        halfpixel.to_onnx(Lambda(function), shapes=WIDE)
+
+
 def test_refusal_that_the_model_swallows_still_holds():
     with pytest.raises(halfpixel.HalfpixelError, match=rf"py:{swallowing.__code__.co_firstlineno + 2}: .*values in a"):
         halfpixel.to_onnx(Lambda(swallowing), shapes="f32[1,4]")
