@@ -84,8 +84,9 @@ def depth_anything():
         reshape_hidden_states=False,
     )
     sizes = {"reassemble_hidden_size": 24, "neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8, "head_hidden_size": 8}
+    # With the default spread of weights, the depths come to 1e-7, which float16 can't hold.
     return transformers.DepthAnythingForDepthEstimation(
-        transformers.DepthAnythingConfig(backbone_config=backbone, **sizes)
+        transformers.DepthAnythingConfig(backbone_config=backbone, initializer_range=0.15, **sizes)
     )
 
 

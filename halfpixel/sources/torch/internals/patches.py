@@ -32,7 +32,7 @@ class Patch:
     Attributes:
         about: The behaviour that it changes, for the error if it no longer does.
         applied: Makes the change for a while.
-        works: Is called while all changes are made and the answer is always yes.
+        works: Is called while this change alone is made, and the answer is always yes.
     """
 
     about: str
@@ -96,21 +96,15 @@ def patched(answer: Answer) -> Iterator[None]:
     """Make every change. On a release that is new to us, they are tested first."""
     if release(torch.__version__)[:2] not in _KNOWN_RELEASES:
         require_working_patches()
-    with _all_applied(answer):
+    with ExitStack() as patches:
+        for each in PATCHES:
+            patches.enter_context(each.applied(answer))
         yield
 
 
 @cache
 def require_working_patches() -> None:
-    with _all_applied(lambda: True):
-        for each in PATCHES:
+    for each in PATCHES:
+        with each.applied(lambda: True):
             if not each.works():
                 raise moved("torch", each.about)
-
-
-@contextmanager
-def _all_applied(answer: Answer) -> Iterator[None]:
-    with ExitStack() as patches:
-        for each in PATCHES:
-            patches.enter_context(each.applied(answer))
-        yield
