@@ -32,7 +32,6 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.sin: ("Sin", "f"),
     np.cos: ("Cos", "f"),
     np.exp: ("Exp", "f"),
-    np.exp: ("Exp", "f"),
     np.log: ("Log", "f"),
     np.sqrt: ("Sqrt", "f"),
     np.minimum: ("Min", "iuf"),

@@ -12,6 +12,13 @@ from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Formula, Op, Size, all_of, type_of
 
 
+def has_value(size: Formula, value: Size) -> Size:
+    """The condition that a number or a truth has this value."""
+    if type_of(size) is bool:
+        return size if value else Op.NOT(size)
+    return Op.EQUAL(size, value)  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class Guard:
     """A decision that the code took on a size, and would take otherwise at some other declared size.
@@ -48,6 +55,11 @@ class BranchPath:
         """The path before any decision, with the preferred sizes as its witness."""
         return cls(algebra, True, algebra.witness(True) or {})
 
+    @property
+    def freezes_size(self) -> bool:
+        """Whether the code has needed a size as a plain number."""
+        return any(guard.frozen is not None for guard in self.guards)
+
     def restarted(self) -> BranchPath:
         """The same sizes, with no record of the decisions that led to them."""
         return BranchPath(self.algebra, self.condition, self.witness)
@@ -77,11 +89,7 @@ class BranchPath:
         """The path narrowed to where a size or a condition has the value that it has at the witness."""
         if not isinstance(size, Formula):
             return self
-        value = self.at_witness(size)
-        if type_of(size) is bool:
-            condition, frozen = size if value else Op.NOT(size), None
-        else:
-            condition, frozen = Op.EQUAL(size, value), size
+        condition, frozen = has_value(size, self.at_witness(size)), None if type_of(size) is bool else size
         return self if self.implies(condition) else self.with_guards([Guard(condition, line(), frozen)])
 
     def with_guards(self, guards: Iterable[Guard]) -> BranchPath:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.sizes.formulas import Formula, Op, Size, is_data_dependent, type_of
-from halfpixel.sizes.paths import BranchPath, PathRecorder
+from halfpixel.sizes.formulas import Formula, Size, is_data_dependent
+from halfpixel.sizes.paths import BranchPath, PathRecorder, has_value
 from halfpixel.sources.torch.internals.sym_nodes import ORACLE
 from halfpixel.sources.torch.locations import asking_line
 from halfpixel.sources.user_code import users_frames
@@ -73,7 +73,7 @@ class Decisions(PathRecorder):
         if size.is_data_dependent:
             raise self.refuse(DataDependentError())
         value = super().decide(size)
-        self._rest_on(_has_value(size, value))
+        self._rest_on(has_value(size, value))
         return value
 
     def expect(self, condition: Size) -> bool:
@@ -91,9 +91,9 @@ class Decisions(PathRecorder):
         if condition.is_data_dependent:
             return None
         truth = bool(self.path.at_witness(condition))
-        if not self.path.implies(_has_value(condition, truth)):
+        if not self.path.implies(has_value(condition, truth)):
             return None
-        self._rest_on(_has_value(condition, truth))
+        self._rest_on(has_value(condition, truth))
         return truth
 
     def hint(self, size: Size) -> int | float | bool | None:
@@ -102,12 +102,6 @@ class Decisions(PathRecorder):
     def _rest_on(self, fact: Size) -> None:
         if not self.path.algebra.holds(fact):
             self.facts[fact] = None
-
-
-def _has_value(size: Formula, value: Size) -> Size:
-    if type_of(size) is bool:
-        return size if value else Op.NOT(size)
-    return Op.EQUAL(size, value)  # type: ignore[no-any-return]
 
 
 def current() -> Decisions:

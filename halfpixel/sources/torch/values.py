@@ -14,7 +14,7 @@ from halfpixel.sizes.formulas import Size
 from halfpixel.sources.torch.internals import sym_nodes
 from halfpixel.sources.torch.internals.dispatch import Handler, Operator, ValuelessTensor
 from halfpixel.sources.torch.internals.sym_nodes import size_of, symbolic
-from halfpixel.sources.torch.trees import Leaf
+from halfpixel.sources.torch.trees import Leaf, leaves_of
 
 # Is given the operators that TorchScript or an extension runs on a traced tensor, which no function mode sees.
 OPAQUE_CALLS: ContextVar[Handler] = ContextVar("opaque calls")
@@ -85,6 +85,11 @@ def is_operand(leaf: object) -> bool:
 
 def meta_of(operand: Operand) -> TensorMeta:
     return operand.meta if isinstance(operand, Value) else TensorMeta.of(operand)
+
+
+def types_and_shapes(operands: object) -> list[tuple[object, ...]]:
+    """Those of each tensor in a nested result."""
+    return [(meta.dtype, meta.shape) for meta in map(meta_of, leaves_of(operands).values())]
 
 
 def root_of(operand: Operand) -> Operand:

@@ -97,7 +97,7 @@ def _general(first: _Attempt, start: BranchPath, attempt: Any) -> _Attempt | Non
     attempts = []
     for each in islice(chain([first], other_paths(start, first.path, attempt)), _MOST_PATHS + 1):
         # A size that the kernel needs as a plain number is an attribute of the node.
-        if each.error or any(guard.frozen is not None for guard in each.path.guards):
+        if each.error or each.path.freezes_size:
             return None
         attempts.append(each)
     if len(attempts) > _MOST_PATHS:

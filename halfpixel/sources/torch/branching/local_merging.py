@@ -35,8 +35,7 @@ class _Attempt:
 
     @property
     def may_be_merged(self) -> bool:
-        is_frozen = any(guard.frozen is not None for guard in self.path.guards)
-        return not (self.trace.error or is_frozen or self.run.has_side_effect)
+        return not (self.trace.error or self.path.freezes_size or self.run.has_side_effect)
 
 
 class LocalMerger:

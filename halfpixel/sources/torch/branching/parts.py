@@ -1,6 +1,5 @@
 """The parts of a model whose paths can be merged on their own: its modules, and the functions that branch on a size."""
 
-import dis
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,8 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+
+from halfpixel.sources.bytecode import instructions_of
 
 # Is given each call of a part: the call to make, and all that it may change.
 Around = Callable[[Callable[[], Any], Any], Any]
@@ -33,7 +34,7 @@ def helper_in(frame: FrameType) -> Helper | None:
     for owner in (None, *type(instance).__mro__):
         function = (frame.f_globals if owner is None else vars(owner)).get(name)
         if isinstance(function, FunctionType) and function.__code__ is frame.f_code:
-            sets_outside = any(step.opname in _SET_OUTSIDE for step in dis.get_instructions(function))
+            sets_outside = any(step.opname in _SET_OUTSIDE for step in instructions_of(frame.f_code))
             return None if sets_outside else Helper(function, owner)
     return None
 

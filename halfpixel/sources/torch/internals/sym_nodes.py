@@ -53,6 +53,11 @@ def symbolic(size: Size) -> Any:
     return _CLASSES[type_of(size)](FormulaNode(size)) if isinstance(size, Formula) else size
 
 
+def is_traced(number: object) -> bool:
+    """Whether this is a symbolic number. `isinstance` would run an object's own `__class__`."""
+    return issubclass(type(number), SYMBOLIC)
+
+
 def size_of(number: Any) -> Any:
     """The formula of a symbolic number. Anything else stays as it is."""
     return number.node.size if isinstance(number, SYMBOLIC) else number

@@ -19,7 +19,8 @@ import torch
 from halfpixel.sizes.formulas import Op, Size
 from halfpixel.sources import bytecode
 from halfpixel.sources.torch import decisions
-from halfpixel.sources.torch.tracing.numbers import as_size, is_traced, lifted, traced_number
+from halfpixel.sources.torch.internals.sym_nodes import is_traced
+from halfpixel.sources.torch.tracing.numbers import as_size, lifted, traced_number
 from halfpixel.sources.torch.values import TracedTensor
 
 

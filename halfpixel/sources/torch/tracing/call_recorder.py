@@ -4,7 +4,6 @@ A tensor that follows from the inputs or from their sizes has no values. Any oth
 read it, and its caches hold nothing else.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ from halfpixel.sources.torch.tracing.calls import Call, result_of
 from halfpixel.sources.torch.tracing.numbers import traced_number
 from halfpixel.sources.torch.tracing.run import Run
 from halfpixel.sources.torch.trees import Arguments, leaves_of, map_leaves, with_leaves
-from halfpixel.sources.torch.values import Operand, TracedTensor, Value, meta_of, root_of
+from halfpixel.sources.torch.values import TracedTensor, Value, root_of, types_and_shapes
 
 _FROM_LISTS = {"tensor", "as_tensor", "asarray"}
 # A constant that is made from numbers alone is stored as it is, up to so many elements.
@@ -104,7 +103,7 @@ class CallRecorder:
             return result
 
         call, expansion = self._expanded(function, given)
-        if self._is_translatable(expansion) and _shapes(call.results) == _shapes(results):
+        if self._is_translatable(expansion) and types_and_shapes(call.results) == types_and_shapes(results):
             run.add(call)
             for tensor, operand in zip(results, call.results, strict=True):
                 run.bind(tensor, operand)
@@ -148,7 +147,3 @@ def _without_traced_template(function: Function, given: Arguments) -> Arguments:
         return given
     real: Arguments = with_leaves(given, {(0, position): torch.empty(0, dtype=template.dtype, device=template.device)})
     return real
-
-
-def _shapes(operands: Sequence[Operand]) -> list[tuple[object, ...]]:
-    return [(meta_of(operand).shape, meta_of(operand).dtype) for operand in operands]

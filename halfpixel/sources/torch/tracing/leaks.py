@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
+from halfpixel.sources.torch.internals.sym_nodes import is_traced
 from halfpixel.sources.torch.isolation.objects import is_plain_object
-from halfpixel.sources.torch.tracing.numbers import is_traced
 from halfpixel.sources.torch.trees import leaves_of
 from halfpixel.sources.torch.values import TracedTensor
 

@@ -13,7 +13,7 @@ import torch
 from halfpixel.sizes.formulas import Formula, Op
 from halfpixel.sources import bytecode
 from halfpixel.sources.torch import decisions
-from halfpixel.sources.torch.internals.sym_nodes import SYMBOLIC
+from halfpixel.sources.torch.internals.sym_nodes import is_traced
 from halfpixel.sources.torch.isolation.objects import is_lru_cache
 
 _LOOKUPS = ("BINARY_SUBSCR", "BINARY_OP", "CONTAINS_OP", "STORE_SUBSCR")
@@ -50,10 +50,6 @@ def hash_of(size: Formula, frame: FrameType) -> int:
     return hash(id(size))
 
 
-def _is_symbolic(leaf: object) -> bool:
-    return issubclass(type(leaf), SYMBOLIC)
-
-
 def _stores_items(code: CodeType) -> bool:
     """Whether a function both tests for a key and stores one, as a cache does."""
     names = {each.opname for each in bytecode.instructions_of(code)}
@@ -64,7 +60,7 @@ def _objects_named(names: Sequence[str], frame: FrameType) -> list[Any]:
     """What these names may lead to, as variables and as attributes of those."""
     found: list[Any] = []
     for name in names:
-        owners = [each for each in found if not (torch.is_tensor(each) or _is_symbolic(each))]
+        owners = [each for each in found if not (torch.is_tensor(each) or is_traced(each))]
         for scope in (frame.f_locals, frame.f_globals, frame.f_builtins):
             if name in scope:
                 found.append(scope[name])
@@ -91,7 +87,7 @@ def _numbers_in(objects: Sequence[Any]) -> Iterator[float]:
     seen, pending = set(), list(objects)
     while pending:
         each = pending.pop()
-        if id(each) in seen or _is_symbolic(each):
+        if id(each) in seen or is_traced(each):
             continue
         seen.add(id(each))
         if isinstance(each, Mapping):

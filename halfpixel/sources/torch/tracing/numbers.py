@@ -15,7 +15,7 @@ import torch
 from halfpixel.sizes.formulas import COMPARISONS, Formula, Op, Size, is_data_dependent, power, type_of
 from halfpixel.sources import bytecode
 from halfpixel.sources.torch import decisions
-from halfpixel.sources.torch.internals.sym_nodes import SYMBOLIC, FormulaNode, size_of, symbolic
+from halfpixel.sources.torch.internals.sym_nodes import FormulaNode, is_traced, size_of, symbolic
 from halfpixel.sources.torch.tracing import lookups
 from halfpixel.sources.user_code import users_frames
 
@@ -27,10 +27,6 @@ def traced_number(size: Size) -> Any:
     if type_of(size) is bool:
         return symbolic(size) if size.is_data_dependent else decisions.current().decide(size)
     return (TracedInt if type_of(size) is int else TracedFloat)(FormulaNode(size))
-
-
-def is_traced(number: object) -> bool:
-    return issubclass(type(number), SYMBOLIC)
 
 
 def as_size(number: Any) -> Any:

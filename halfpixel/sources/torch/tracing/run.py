@@ -13,10 +13,9 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.sources.torch.aten.expanding import Context
 from halfpixel.sources.torch.decisions import Decisions
 from halfpixel.sources.torch.internals.dispatch import without_function_modes
-from halfpixel.sources.torch.internals.sym_nodes import size_of
+from halfpixel.sources.torch.internals.sym_nodes import is_traced, size_of
 from halfpixel.sources.torch.locations import asking_line
 from halfpixel.sources.torch.tracing.calls import Call, Trace
-from halfpixel.sources.torch.tracing.numbers import is_traced
 from halfpixel.sources.torch.values import Operand, TracedTensor, root_of
 
 

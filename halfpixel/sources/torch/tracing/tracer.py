@@ -24,8 +24,8 @@ from halfpixel.sources.torch.tracing.export_flags import ExportFlags
 from halfpixel.sources.torch.tracing.leaks import SharedContainers
 from halfpixel.sources.torch.tracing.profiling import on_first_calls, profiled_by
 from halfpixel.sources.torch.tracing.run import Run
-from halfpixel.sources.torch.trees import Leaves, leaves_of, map_leaves, with_leaves
-from halfpixel.sources.torch.values import OPAQUE_CALLS, TracedTensor, Value, is_operand, meta_of
+from halfpixel.sources.torch.trees import Leaves, map_leaves, with_leaves
+from halfpixel.sources.torch.values import OPAQUE_CALLS, TracedTensor, Value, is_operand, meta_of, types_and_shapes
 
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
@@ -141,7 +141,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         }
         first, last = bodies.values()
         wanted = first.result if function is _COND else map_leaves(run.operand, args[2])
-        if _types_and_shapes(wanted) != _types_and_shapes(last.result):
+        if types_and_shapes(wanted) != types_and_shapes(last.result):
             message = f"{asking_line()}: the results of torch.{name_of(function)} must keep one shape and type"
             raise run.decisions.refuse(HalfpixelError(message))
         arguments = with_leaves(map_leaves(run.operand, (args, {})), bodies)
@@ -163,7 +163,3 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if trace.error:
             raise trace.error
         return Body(tuple(filter(is_operand, given)), trace.calls, trace.result)
-
-
-def _types_and_shapes(operands: object) -> list[tuple[object, ...]]:
-    return [(meta.dtype, meta.shape) for meta in map(meta_of, leaves_of(operands).values())]

@@ -16,7 +16,7 @@ from halfpixel.sizes.formulas import Formula, Op, Size
 from halfpixel.sources.torch.aten.steps import OperatorStep, ResizeStep
 from halfpixel.sources.torch.functions import name_of
 from halfpixel.sources.torch.internals import torchlib
-from halfpixel.sources.torch.translating.functionalising import ControlFlowStep, Program
+from halfpixel.sources.torch.translating.functionalising import ControlFlowStep, Program, PureStep
 from halfpixel.sources.torch.translating.main_graph import MainGraph, as_scalar
 from halfpixel.sources.torch.trees import leaves_of
 from halfpixel.sources.torch.values import TensorMeta, Value, is_operand, meta_of
@@ -51,7 +51,7 @@ class GraphWriter:
         self.graph.extend(nodes)
         return [self._main.annotate(y, meta_of(output)) for y, output in zip(results, program.outputs, strict=True)]
 
-    def _write_step(self, step: OperatorStep | ResizeStep | ControlFlowStep) -> None:
+    def _write_step(self, step: PureStep) -> None:
         with self._recorder.recording() as nodes:
             match step:
                 case OperatorStep():
