@@ -1,4 +1,7 @@
-"""The errors that a user can cause, and the wording that they share."""
+"""The errors that a user can cause, and the wording that they share.
+
+Each stage has a class of its own, and they are siblings: code that goes on after one stage's error sees no other's.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,10 +16,33 @@ class HalfpixelError(Exception):
     exit_code = 2
 
 
+class SourceError(HalfpixelError):
+    """The source rejects an input."""
+
+
+class ExportError(HalfpixelError):
+    """The source can't be traced or exported."""
+
+
+class RunnerError(HalfpixelError):
+    """A runtime or a builder refuses a graph, or fails while it runs one."""
+
+
 class UnavailableError(HalfpixelError):
-    """This machine can't do what was asked: a package or a GPU is missing."""
+    """This machine can't do what was asked: a package or a GPU is missing, or there is too little memory."""
 
     exit_code = 3
+
+
+@contextmanager
+def stage(kind: type[HalfpixelError]) -> Iterator[None]:
+    """Report our own errors as this stage's. A fault of the machine stays one."""
+    try:
+        yield
+    except (kind, UnavailableError):
+        raise
+    except HalfpixelError as error:
+        raise kind(str(error)) from error
 
 
 def require(module: str, install: str, *, purpose: str) -> Any:

@@ -87,9 +87,11 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
         onnx, float32 = conversion.convert(source, job.conversion), None
     on_converted(onnx)
 
-    engine, refusal = None, None
+    engine, refusal, shortfall = None, None, None
     try:
         engine = EngineResult.build(onnx, build) if build else None
+    except UnavailableError as error:
+        shortfall = error
     except HalfpixelError as error:
         refusal = error
     trial = TrialBuild.of(onnx, job.parser) if job.parser else None
@@ -104,7 +106,7 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
         refusal=refusal,
         warnings=trial.warnings if trial else [],
         report=verdict.report,
-        shortfall=verdict.shortfall,
+        shortfall=shortfall or verdict.shortfall,
         onnx_path=onnx_path,
         engine_path=engine_path,
         older_data=onnx_files.older_data(onnx_path) if onnx_path else [],

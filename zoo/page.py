@@ -23,7 +23,7 @@ in any order. An engine is built with TensorRT-RTX {version("tensorrt-rtx")}, an
 
 `dynamo` and `TorchScript` are the two exporters of `torch.onnx.export` in PyTorch {version("torch")}. Each gets the
 model at its largest size with the varying axes marked, after `.half()` for fp16, and has {PLAIN_SECONDS} seconds.
-Fixed sizes are not measured. halfpixel has no time limit, and was mended until these models passed, so others may fare
+Fixed sizes are not measured. halfpixel has no time limit, and was fixed until these models passed, so others may fare
 worse.
 
 Seeded weights show that a graph computes what the model does, and say nothing of accuracy on a task. Those models are

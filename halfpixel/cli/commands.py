@@ -250,7 +250,7 @@ def _session(verbose: bool, *read: object) -> Iterator[Screen]:
     from halfpixel.cli.screen import session
 
     with session(verbose) as screen:
-        from halfpixel.graph.damage import blaming
+        from halfpixel.graph.damage import diagnose_corrupt_onnx
 
-        with blaming(*read):
+        with diagnose_corrupt_onnx(*read):
             yield screen

@@ -14,8 +14,8 @@ from onnx_ir.passes.common import (
 
 from halfpixel import progress
 from halfpixel.convert.decisions import Decision
+from halfpixel.convert.fp32_fallback import nodes_to_keep
 from halfpixel.convert.lowering import Context, lowering_of
-from halfpixel.convert.mending import nodes_to_keep
 from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
 from halfpixel.convert.passes.base import Log, run_passes
 from halfpixel.convert.passes.bound_sizes import BoundSizesPass

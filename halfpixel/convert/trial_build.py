@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from halfpixel.convert.results import EngineResult, OnnxResult
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.graph.traversal import all_nodes
@@ -24,7 +24,7 @@ class TrialBuild:
     """
 
     parsed: builder.Parsed
-    refusal: HalfpixelError | None = None
+    refusal: RunnerError | None = None
     engine: EngineResult | None = None
 
     @classmethod
@@ -59,9 +59,9 @@ def _tried(onnx: OnnxResult, options: BuildOptions) -> TrialBuild:
         return TrialBuild(parsed, engine=EngineResult.build(onnx, replace(options, profiles=[declaration])))
     except UnavailableError:
         return TrialBuild(parsed)
-    except HalfpixelError as error:
+    except RunnerError as error:
         return TrialBuild(parsed, _with_way_out(error))
 
 
-def _with_way_out(error: HalfpixelError) -> HalfpixelError:
-    return HalfpixelError(f"{error}\nIf the file is for ONNX Runtime, add --target onnxruntime")
+def _with_way_out(error: RunnerError) -> RunnerError:
+    return RunnerError(f"{error}\nIf the file is for ONNX Runtime, add --target onnxruntime")

@@ -17,7 +17,7 @@ from halfpixel import progress
 from halfpixel.convert.api import to_onnx
 from halfpixel.convert.emitting.forms import emit
 from halfpixel.convert.planning.planner import plan
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import new_model
 from halfpixel.graph.values import typed_value
@@ -127,9 +127,7 @@ def _differences(suite: _Suite, runtime: Runtime) -> Iterator[str | None]:
             for name, y in wanted.items():
                 error = np.abs(found[name] - y.astype(np.float64)).max() if found[name].shape == y.shape else np.inf
                 yield None if error <= allowances.SELFTEST else f"{name} on {spec}: off by {error:.2g}"
-    except UnavailableError:
-        raise
-    except HalfpixelError as error:
+    except RunnerError as error:
         yield f"{suite.name}: {error}"
 
 

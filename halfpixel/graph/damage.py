@@ -15,7 +15,7 @@ from halfpixel.errors import HalfpixelError, UnavailableError, summary
 
 
 @contextmanager
-def blaming(*given: object) -> Iterator[None]:
+def diagnose_corrupt_onnx(*given: object) -> Iterator[None]:
     """Report an exception of another kind than ours as the fault of one of these, if that is a damaged ONNX model."""
     try:
         yield

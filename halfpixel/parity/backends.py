@@ -11,7 +11,7 @@ from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph.precision import is_quantised
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.report.results import Backend, Role
-from halfpixel.parity.resizes.combs import Function
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.runtimes.onnxruntime import NoKernelError, OnnxRuntimeRunner, Provider

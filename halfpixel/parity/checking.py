@@ -90,10 +90,10 @@ class Check:
         """The names of the graph's Resize nodes."""
         return list(self._inspector.rules) if self._inspector else []
 
-    def suspect_sizes(self) -> list[Values]:
+    def differing_sizes(self) -> list[Values]:
         """Further sizes that are worth a trial. There are none once something has failed."""
         has_failed = any(backend.results.status is Status.FAILED for backend in self.backends)
-        return self._resizes.suspect_sizes() if self._resizes and not has_failed else []
+        return self._resizes.differing_sizes() if self._resizes and not has_failed else []
 
     def finish(self) -> None:
         """Report what no trial has decided."""
@@ -178,7 +178,7 @@ def run_checks(reference: Reference, checks: Sequence[Check]) -> None:
     try:
         if running:
             put(reference.trials())
-            suspects = {tuple(values.items()): values for check in checks for values in check.suspect_sizes()}
+            suspects = {tuple(values.items()): values for check in checks for values in check.differing_sizes()}
             put(reference.trials_at(list(suspects.values())))
     except UnavailableError as error:
         for backend in running:

@@ -19,7 +19,7 @@ class Conclusion(NamedTuple):
 
 
 def conclude(report: Results, checks: Sequence[Check], command: str) -> Conclusion:
-    """`command` converts the source, which mends a wrong resize. It is empty where that made this very artefact."""
+    """`command` converts the source, which fixes a wrong resize. It is empty where that made this very artefact."""
     if report.status is Status.FAILED:
         for check in checks:
             if blamed := _blame(check, command):

@@ -13,12 +13,12 @@ from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.matching import Matching
 from halfpixel.parity.reference.trials import Reference, Trial
 from halfpixel.parity.report.results import ResizeResult, Status
-from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.deciding import decide
+from halfpixel.parity.resizes.differing_sizes import Sides, Sighting, differing_sizes
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.pairing import Pair, result_for
 from halfpixel.parity.resizes.probing import ProbedCall
-from halfpixel.parity.resizes.suspects import Sides, Sighting, suspects
 from halfpixel.parity.side_by_side import side_by_side
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import run_alone
@@ -26,7 +26,7 @@ from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.onnx.model import OnnxSource
 
 # The most further trials for one pair, and for all of them.
-_SUSPECTS_EACH, _SUSPECTS = 2, 8
+_MOST_SIZES_EACH, _MOST_SIZES = 2, 8
 _FORMULA = "the source doesn't show the resizes in its branches as it runs, so its side of those is their formula"
 
 
@@ -109,7 +109,7 @@ class ResizeCheck:
             effect.differences += [Difference(None, result.error) for result in settled if result.error]
         return effects
 
-    def suspect_sizes(self) -> list[Values]:
+    def differing_sizes(self) -> list[Values]:
         """Further sizes, at which the tables say that some pair may differ."""
         found: list[Values] = []
         for name, (call, order) in self._pairs.items():
@@ -117,11 +117,11 @@ class ResizeCheck:
             if call.rules and graph and len(order) == len(call.input.shape):
                 # A call for which we have no rules is still probed in the trials.
                 with suppress(HalfpixelError):
-                    sizes = suspects(
+                    sizes = differing_sizes(
                         Sides(call.rules(), graph, order), self._sightings[name], self._reference.declaration
                     )
-                    found += [values for values in islice(sizes, _SUSPECTS_EACH) if values not in found]
-        return found[:_SUSPECTS]
+                    found += [values for values in islice(sizes, _MOST_SIZES_EACH) if values not in found]
+        return found[:_MOST_SIZES]
 
     def finish(self) -> None:
         """Decide the resizes on each engine, and report those in branches and loops that no trial could run."""

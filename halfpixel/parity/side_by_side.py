@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.editing import new_model
-from halfpixel.parity.resizes.combs import Function
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.runtimes.observing import SubgraphRun
 from halfpixel.runtimes.tensorrt.engines import TensorRT
 from halfpixel.shapes.declaration import Declaration

@@ -5,12 +5,12 @@ import re
 from halfpixel.errors import UnavailableError
 
 _DRIVER = "update the NVIDIA driver, or install builds for an older CUDA, such as tensorrt-cu12"
+MORE_MEMORY = "there is not enough memory; free some, or declare smaller sizes"
+_NO_MEMORY = r"out ?of ?memory|MemoryError|ALLOC_FAILED|(failed to|can't) allocate|bad.alloc|OOM when allocating"
 # What the libraries say, and for each the cause and the remedy. The numbers are those of `cudaError_t`.
 _FAULTS = {
     r"error:? 35\b|failure 35\b|driver version is insufficient|InsufficientDriver": f"the driver is too old; {_DRIVER}",
-    r"error:? 2\b|failure 2\b|out ?of ?memory|ALLOC_FAILED|failed to allocate|bad.alloc": (
-        "there is not enough memory; free some, or declare smaller sizes"
-    ),
+    rf"error:? 2\b|failure 2\b|{_NO_MEMORY}": MORE_MEMORY,
     r"error:? (46|100)\b|failure (46|100)\b|no CUDA-capable device|busy or unavailable": (
         "the GPU is busy or hidden; see nvidia-smi and CUDA_VISIBLE_DEVICES"
     ),
@@ -35,3 +35,8 @@ def machine_fault(said: str) -> UnavailableError | None:
             if re.search(pattern, line, re.IGNORECASE):
                 return UnavailableError(f"{cause} ({line.strip()[-_LONGEST_QUOTE:]})")
     return None
+
+
+def memory_fault(said: str) -> UnavailableError | None:
+    """As `machine_fault`, for the words of any code, of which only those about memory are plain."""
+    return machine_fault(said) if re.search(_NO_MEMORY, said, re.IGNORECASE) else None

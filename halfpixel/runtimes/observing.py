@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import RunnerError
 from halfpixel.graph.branches import branches
 from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.constants import constant_of, is_stored
@@ -156,7 +156,7 @@ class BranchObserver:
         runs = []
         for observer in self._observers:
             # A branch needn't work on inputs that don't take it.
-            with suppress(HalfpixelError):
+            with suppress(RunnerError):
                 runs += observer.run(feeds)
         return runs
 

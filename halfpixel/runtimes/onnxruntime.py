@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.errors import HalfpixelError, UnavailableError, require, summary
+from halfpixel.errors import RunnerError, UnavailableError, require, summary
 from halfpixel.graph import onnx_files
 from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes import half_types
@@ -115,7 +115,7 @@ class OnnxRuntimeRunner:
             outputs = session.run(self.outputs, self._with_ends_as(np.dtype(np.float32), inputs))
         except Exception as error:
             # cuDNN may load as late as the first Conv.
-            raise machine_fault(str(error)) or HalfpixelError(
+            raise machine_fault(str(error)) or RunnerError(
                 f"ONNX Runtime can't run the model: {summary(error)}"
             ) from error
         return self._with_ends_as(DType.BF16.numpy, dict(zip(self.outputs, outputs, strict=True)))
@@ -139,7 +139,7 @@ class OnnxRuntimeRunner:
             # Whether the model itself is wrong is for the CPU to say.
             lacks = self._provider is Provider.CUDA or any(sign in str(error) for sign in _LACKS)
             cause = summary(error).split(" failed:", 1)[-1]
-            kind = NoKernelError if lacks else HalfpixelError
+            kind = NoKernelError if lacks else RunnerError
             raise kind(f"ONNX Runtime {runtime.__version__} can't load the model: {cause}") from error
         if self._provider.value not in session.get_providers():
             cause = str(machine_fault(_load_cuda_libraries()) or "run with -v for its reason")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, SourceError
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
@@ -33,14 +33,13 @@ def confirm_outputs(source: Source, path: BranchPath, run_trace: Callable[[Tenso
         inputs = declaration.seeded_inputs(sizes, seed=0)
         try:
             wanted = source.run(inputs)
-        except HalfpixelError:
+        except SourceError:
             # No graph is wrong at a size that the model doesn't take.
             continue
-        longest = max(max(x.shape, default=1) for x in inputs.values())
-        if outputs_agree(wanted, run_trace(inputs), longest):
+        if outputs_agree(wanted, run_trace(inputs), inputs):
             confirmed += 1
         # A model that draws random numbers doesn't even agree with itself.
-        elif outputs_agree(wanted, source.run(inputs), longest):
+        elif outputs_agree(wanted, source.run(inputs), inputs):
             raise HalfpixelError(
                 f"{source.label} gives another result on {declaration.describe(sizes)} than its trace does, since its "
                 "code tells a length that varies from a plain number; declare fixed sizes, or change that"
@@ -48,8 +47,10 @@ def confirm_outputs(source: Source, path: BranchPath, run_trace: Callable[[Tenso
     return confirmed
 
 
-def outputs_agree(wanted: Tensors, found: Tensors, longest: int) -> bool:
-    """`longest` is the longest axis of the inputs, with which the rounding of a resize's coordinates grows."""
+def outputs_agree(wanted: Tensors, found: Tensors, inputs: Tensors) -> bool:
+    """Whether two runs on these inputs took the same branches, as far as their outputs show."""
+    # The rounding of a resize's coordinates grows with the axis.
+    longest = max((length for x in inputs.values() for length in x.shape), default=1)
     if [y.shape for y in wanted.values()] != [y.shape for y in found.values()]:
         return False
     for a, b in zip(wanted.values(), found.values(), strict=True):

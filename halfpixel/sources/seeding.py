@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.shapes import seeded
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.seeded import is_discrete
@@ -119,13 +118,7 @@ class Seeder:
 
     def _range_taken(self, name: str, inputs: Tensors) -> ValueRange:
         def takes(number: int) -> bool:
-            try:
-                self._source.run(inputs | {name: np.full_like(inputs[name], number)})
-            except UnavailableError:
-                raise
-            except HalfpixelError:
-                return False
-            return True
+            return self._source.takes(inputs | {name: np.full_like(inputs[name], number)})
 
         if not takes(1):
             return self._tame_range(name)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, SourceError, stage
 from halfpixel.graph.operators import Location
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
@@ -113,9 +113,18 @@ class Source(ABC):
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors: ...
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
-        """Run the real thing. Raises `UnavailableError` where its framework is missing."""
+        """Run the real thing. Raises `SourceError` if it rejects these inputs."""
         observer = observer or Observer()
-        return self._run(observer.inputs(inputs) if observer.inputs else inputs, observer)
+        with stage(SourceError):
+            return self._run(observer.inputs(inputs) if observer.inputs else inputs, observer)
+
+    def takes(self, inputs: Tensors) -> bool:
+        """Whether it runs on these inputs."""
+        try:
+            self.run(inputs)
+        except SourceError:
+            return False
+        return True
 
     def export_resizes(self, opset: int) -> Export:
         """A graph that has all of the source's resizes, for `explain`, even if the rest can't be exported."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 
 from halfpixel.errors import HalfpixelError, UnavailableError, summary
+from halfpixel.runtimes.machine_faults import memory_fault
 
 # The extra that installs each package.
 _EXTRAS = {"torch": "torch", "transformers": "transformers", "tensorflow": "tensorflow", "keras": "tensorflow"}
@@ -32,6 +33,8 @@ def running(what: str) -> Iterator[None]:
             raise UnavailableError(f"{what} needs {error.name}; run: pip install 'halfpixel[{extra}]'") from error
         raise HalfpixelError(f"{what} can't be imported: {error}; check the name, or install it") from error
     except (Exception, SystemExit) as error:
+        if fault := memory_fault(summary(error)):
+            raise fault from error
         line = users_line((frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__))
         raise HalfpixelError(f"{what} failed{f' at {line}' if line else ''}: {summary(error)}") from error
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, advising
+from halfpixel.errors import ExportError, advising, stage
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Formula, Op, all_of
@@ -27,7 +27,7 @@ class Attempt(Generic[Result]):
 
     path: BranchPath
     result: Result | None
-    error: HalfpixelError | None
+    error: ExportError | None
 
 
 def widest_path(
@@ -38,8 +38,9 @@ def widest_path(
     def attempt(path: BranchPath) -> Attempt[Result]:
         recorder = PathRecorder(path, current_line)
         try:
-            result = trace(recorder)
-        except HalfpixelError as error:
+            with stage(ExportError):
+                result = trace(recorder)
+        except ExportError as error:
             return Attempt(recorder.path, None, error)
         return Attempt(recorder.path, result, None)
 
@@ -63,21 +64,13 @@ def widest_path(
 def _require_no_failure(source: Source, attempts: Sequence[Attempt[Result]], paths: Sequence[BranchPath]) -> None:
     """A trace may fail only at sizes that the model itself doesn't take."""
     for each in attempts:
-        if each.error and (not paths or _takes(source, each.path.witness)):
+        if each.error and (not paths or source.takes(source.declaration.seeded_inputs(each.path.witness, seed=0))):
             with advising(f". {branches.advice(paths)}" if paths else ""):
                 raise each.error
 
 
 def _share(path: BranchPath) -> float:
     return float(np.mean(path.condition.samples if isinstance(path.condition, Formula) else path.condition))
-
-
-def _takes(source: Source, sizes: Values) -> bool:
-    try:
-        source.run(source.declaration.seeded_inputs(sizes, seed=0))
-    except HalfpixelError:
-        return False
-    return True
 
 
 def _spread(path: BranchPath) -> list[Values]:

@@ -114,7 +114,7 @@ def test_check_names_the_command_that_mends_it():
     halfpixel.to_onnx(ANTIALIAS | {"antialias": False}).save("theirs.onnx")
     done = invoke("check", "case.json", "theirs.onnx")
     assert done.exit_code == 1
-    assert invoke(*shlex.split(done.stdout.rpartition("To mend it: halfpixel ")[2].splitlines()[0])).exit_code == 0
+    assert invoke(*shlex.split(done.stdout.rpartition("To fix it: halfpixel ")[2].splitlines()[0])).exit_code == 0
     assert invoke("check", "case.json", "fixed.onnx").exit_code == 0
 
 

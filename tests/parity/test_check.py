@@ -257,7 +257,7 @@ class TestReports:
 
     def test_assertion_is_enough_to_act_on(self):
         with pytest.raises(
-            AssertionError, match=r"(?s)at node 'resize'.*asymmetric in the graph: up to .* px off.*To mend it"
+            AssertionError, match=r"(?s)at node 'resize'.*asymmetric in the graph: up to .* px off.*To fix it"
         ):
             assert_parity(BILINEAR, halfpixel.to_onnx(SHIFTED))
 

@@ -81,13 +81,20 @@ def test_layer_that_is_not_the_planned_one_fails_the_build():
         halfpixel.to_tensorrt(result)
 
 
-def test_crash_in_the_child_is_an_error_message(tmp_path, monkeypatch):
-    (tmp_path / "worker.py").write_text(
-        "import os, signal, sys\nsys.stdin.read()\nos.kill(os.getpid(), signal.SIGKILL)"
-    )
+@pytest.mark.parametrize(
+    ("ending", "cause", "status"),
+    [
+        ("os.kill(os.getpid(), signal.SIGSEGV)", "parser crashed", 2),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "not enough memory", 3),
+        ("sys.exit('terminate called after throwing an instance of std::bad_alloc')", "not enough memory", 3),
+    ],
+)
+def test_crash_in_the_child_is_a_refusal_unless_memory_ran_out(tmp_path, monkeypatch, ending, cause, status):
+    (tmp_path / "worker.py").write_text(f"import os, signal, sys\nsys.stdin.read()\n{ending}")
     monkeypatch.setattr(process, "_WORKER", tmp_path / "worker.py")
-    with pytest.raises(halfpixel.HalfpixelError, match="parser crashed"):
+    with pytest.raises(halfpixel.HalfpixelError, match=cause) as raised:
         halfpixel.to_tensorrt(DOUBLING)
+    assert raised.value.exit_code == status
 
 
 def test_ultralytics_metadata_is_taken_off():

@@ -1,18 +1,20 @@
 """Try the graph at the declared sizes at which an export's assumptions are false."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 
 from halfpixel import progress
 from halfpixel.convert.passes.base import Log, Pass, resizes_are_marked
 from halfpixel.convert.passes.lower_markers import LowerMarkersPass
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import HalfpixelError, RunnerError, SourceError, UnavailableError
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.targets import ONNXRUNTIME
-from halfpixel.shapes.declaration import Values
+from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.confirming import outputs_agree
 from halfpixel.sources.export import ShapeGuard
+from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import Source
 
 
@@ -54,14 +56,27 @@ class CheckShapeGuardsPass(Pass):
         return ir.passes.PassResult(model, modified=False)
 
     def _is_right(self, runner: OnnxRuntimeRunner, values: Values) -> bool:
-        inputs = self._source.declaration.seeded_inputs(values, seed=0)
+        inputs = self._inputs_at(values)
         try:
             wanted = self._source.run(inputs)
-        except HalfpixelError:
-            # No graph is wrong at a size that the model doesn't take.
-            return True
-        longest = max(max(x.shape, default=1) for x in inputs.values())
+        except SourceError as error:
+            # No graph is wrong at a size that the model doesn't take. But it may be the values that it rejects.
+            if self._takes_random_values:
+                return True
+            raise SourceError(
+                f"the graph must be tried at some sizes, and the model rejects random inputs: {error}. "
+                "Give example inputs, or add a range to the shape, as in 'in 0..1'"
+            ) from error
         try:
-            return outputs_agree(wanted, runner.run(inputs), longest)
-        except HalfpixelError:
+            return outputs_agree(wanted, runner.run(inputs), inputs)
+        except RunnerError:
             return False
+
+    def _inputs_at(self, values: Values) -> Tensors:
+        return Seeder(self._source, self._source.examples).tame(values, seed=0)
+
+    @cached_property
+    def _takes_random_values(self) -> bool:
+        declaration = self._source.declaration
+        sizes = [*declaration.samples(), *(guard.values for guard in self._guards)]
+        return any(self._source.takes(self._inputs_at(declaration.runnable(values))) for values in sizes)

@@ -15,7 +15,7 @@ from halfpixel.parity.reference.trials import Trial, shapes_of
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType, is_numeric
-from halfpixel.sources.hidden import HiddenParts
+from halfpixel.sources.exported_graph import ExportedGraph
 from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
@@ -35,7 +35,7 @@ class LiveReference:
         self._only_given = only_given
         self._seed = seed
         self._seeder = Seeder(source, self._given[0] if self._given else None)
-        self._hidden = HiddenParts(source)
+        self._exported = ExportedGraph(source)
         self._is_tame = False
         # The resizes that the first trial of each shape has shown.
         self._probed: dict[str, list[ProbedCall]] = {}
@@ -154,7 +154,7 @@ class LiveReference:
             is_given,
             inputs,
             outputs,
-            LiveReruns(self.source, self._hidden, inputs, outputs, calls),
+            LiveReruns(self.source, self._exported, inputs, outputs, calls),
             resizes=calls if is_first else None,
             longest_resized=max(lengths, default=0),
             resizes_integers=bool(levels),

@@ -10,7 +10,7 @@ import numpy as np
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference.rounding import Jumps, Noise
 from halfpixel.parity.reference.trials import Influence, Trial, Variant
-from halfpixel.parity.resizes.combs import Function
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
 from halfpixel.shapes.specs import DType

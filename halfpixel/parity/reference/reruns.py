@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import ExportError, RunnerError, SourceError
 from halfpixel.graph.operators import Location
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import ties
@@ -26,13 +26,13 @@ from halfpixel.parity.reference.rounding import (
     movable,
 )
 from halfpixel.parity.reference.trials import Influence, Variant
-from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
-from halfpixel.sources.hidden import HiddenParts
+from halfpixel.sources.exported_graph import ExportedGraph
 from halfpixel.sources.source import ObservedCall, Observer, Ranking, Source
 
 
@@ -42,7 +42,7 @@ class LiveReruns:
 
     Attributes:
         source: What is run.
-        hidden: Its hidden parts.
+        exported: Its exported graph, for what a run does not show.
         inputs: The trial's inputs.
         outputs: What they gave.
         resizes: The resizes that were run at these shapes.
@@ -52,7 +52,7 @@ class LiveReruns:
     """
 
     source: Source
-    hidden: HiddenParts
+    exported: ExportedGraph
     inputs: Tensors
     outputs: Tensors
     resizes: Sequence[ProbedCall]
@@ -90,7 +90,7 @@ class LiveReruns:
 
     @cached_property
     def branch_resizes(self) -> list[ProbedCall]:
-        return [ProbedCall.of(call) for call in self.hidden.resizes_in_branches(self.inputs)]
+        return [ProbedCall.of(call) for call in self.exported.resizes_in_branches(self.inputs)]
 
     def jumps(self, nudge: float) -> Jumps:
         if not movable(self._fed):
@@ -143,7 +143,7 @@ class LiveReruns:
     @cached_property
     def _fed(self) -> Tensors:
         """The inputs that a nudge gets: those behind the pipeline."""
-        return self.hidden.fed(self.inputs)
+        return self.exported.fed(self.inputs)
 
     @cached_property
     def _constant_positions(self) -> set[int]:
@@ -153,7 +153,7 @@ class LiveReruns:
         other = {name: np.roll(x, x.size // 3) if x.ndim > 1 else x for name, x in self.inputs.items()}
         try:
             self.source.run(other, Observer(lambda call: seen.append(Fingerprint.of(call.input)), inputs=nudge))
-        except HalfpixelError:
+        except SourceError:
             return set()
         pairs = enumerate(zip(self.resizes, seen, strict=False))
         return {position for position, (call, again) in pairs if call.input.distance(again) == 0}
@@ -170,7 +170,7 @@ class LiveReruns:
         stand_ins = [np.zeros(call.output.shape), 100 * rng.random(call.output.shape)]
         try:
             a, b = (replace(self, replacements={position: partial(_constant, y)})._run(None) for y in stand_ins)
-        except HalfpixelError:
+        except SourceError:
             return frozenset(self.outputs)
         return frozenset(name for name in self.outputs if not _are_equal(a.get(name), b.get(name)))
 
@@ -218,9 +218,9 @@ class LiveReruns:
         try:
             self.source.run(self.inputs, Observer(tensor=keep, inputs=nudge))
             if not traced:
-                for location, tensor in self.hidden.inner_tensors(nudge(self._fed) if nudge else self._fed):
+                for location, tensor in self.exported.inner_tensors(nudge(self._fed) if nudge else self._fed):
                     keep(location, tensor)
-        except HalfpixelError:
+        except (SourceError, ExportError, RunnerError):
             return []
         return traced
 

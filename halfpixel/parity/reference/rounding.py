@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import SourceError
 from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, quietest_slice, widened
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
@@ -214,9 +214,7 @@ def _changes(rerun: Rerun, nudges: Sequence[Nudge], outputs: Tensors) -> Iterato
 def _tried(rerun: Rerun, nudges: Sequence[Nudge]) -> list[Tensors]:
     try:
         return [rerun(nudge) for nudge in nudges]
-    except UnavailableError:
-        raise
-    except HalfpixelError:
+    except SourceError:
         return []
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference.rounding import Jumps, Noise
-from halfpixel.parity.resizes.combs import Function
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Declaration, Tensors, Values
 from halfpixel.shapes.specs import DType, TensorSpec

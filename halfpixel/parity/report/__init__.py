@@ -15,7 +15,7 @@ class Report(Results):
         status: "passed", "failed", "not decided" or "not run".
         culprit: The name of the first wrong node, if one was found.
         cause: The verdict's reason, in a sentence.
-        remedy: The command that mends it, if there is one.
+        remedy: The command that fixes it, if there is one.
         backends: What each runtime and parser found. The artefact's own comes first.
         oracle: "formula" where the source's own kernel can't run here, and else "framework".
         source: What the artefact was checked against.

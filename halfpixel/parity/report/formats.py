@@ -27,7 +27,7 @@ def text(report: Results, *, verbose: bool) -> str:
     culprit = f" at node '{report.culprit}'" if report.culprit else ""
     lines = [f"{_verdict(report)}{culprit}: {report.cause}"]
     if report.remedy:
-        lines.append(f"To mend it: {report.remedy}")
+        lines.append(f"To fix it: {report.remedy}")
     for backend in report.backends:
         lines.append(f"{backend.name}: {_headline(backend)}")
         shown = rows(backend) if verbose else brief_rows(backend)

@@ -11,8 +11,8 @@ from halfpixel.parity.report import pictures
 from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes import probing
 from halfpixel.parity.resizes.cause import explain_difference
-from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.pairing import Pair, in_source_layout, result_for
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances

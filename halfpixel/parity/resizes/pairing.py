@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from halfpixel.parity.report.results import ResizeResult, Status
-from halfpixel.parity.resizes.combs import Function
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import SubgraphRun

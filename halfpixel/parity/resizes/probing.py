@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from halfpixel.graph.operators import Location
-from halfpixel.parity.resizes.combs import NO_GAIN, Function, Prober, apply_tables
 from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.impulse_response import NO_GAIN, Function, Prober, apply_tables
 from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.resize.tables import Table

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from halfpixel import files, progress
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import HalfpixelError, RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.traversal import all_nodes, is_resize
 from halfpixel.graph.values import label
@@ -96,14 +96,14 @@ def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> s
         if fault := machine_fault("\n".join(text for is_error, text in outcome.logs if is_error)):
             raise UnavailableError(f"{built_with} can't build on this machine: {fault}")
         causes = (text for is_error, text in outcome.logs if is_error or _BAD_PROFILE in text)
-        raise HalfpixelError(f"{built_with} can't build the engine: {next(causes, 'it gave no reason')}")
+        raise RunnerError(f"{built_with} can't build the engine: {next(causes, 'it gave no reason')}")
     if cache and options.timing_cache:
         files.write(options.timing_cache, cache.read_bytes())
     return built_with
 
 
-def refused(parser: str, refusals: Sequence[object]) -> HalfpixelError:
-    return HalfpixelError(f"{parser} can't take this model:\n  " + "\n  ".join(map(str, refusals)))
+def refused(parser: str, refusals: Sequence[object]) -> RunnerError:
+    return RunnerError(f"{parser} can't take this model:\n  " + "\n  ".join(map(str, refusals)))
 
 
 def _refusals(model: ir.Model, outcome: Outcome, product: Product) -> list[Refusal]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.tensorrt import builder
@@ -97,7 +97,7 @@ class EngineRunner:
         """Set these inputs. The others keep their values."""
         profile, context = self._profile_for(feeds), self._context
         if profile is None:
-            raise HalfpixelError(f"no profile of the engine takes inputs of shapes {[x.shape for x in feeds.values()]}")
+            raise RunnerError(f"no profile of the engine takes inputs of shapes {[x.shape for x in feeds.values()]}")
         is_active = profile == context.active_optimization_profile
         if not (is_active or context.set_optimization_profile_async(profile, self._memory.stream.ptr)):
             raise self._loaded.failure(f"the engine doesn't take its profile {profile}")
@@ -165,7 +165,7 @@ def _as_declared(name: str, x: np.ndarray, dtype: DType) -> np.ndarray:
     converted = np.array(x, dtype.numpy, order="C", copy=None)
     given = DType.of(x.dtype)
     if given is not dtype and not (given.is_float and dtype.is_float) and not np.array_equal(converted, x):
-        raise HalfpixelError(f"the engine takes '{name}' as {dtype}, which can't hold these values in {given}")
+        raise RunnerError(f"the engine takes '{name}' as {dtype}, which can't hold these values in {given}")
     return converted
 
 

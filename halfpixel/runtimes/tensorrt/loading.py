@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, summary
+from halfpixel.errors import HalfpixelError, RunnerError, UnavailableError, failing_as, summary
 from halfpixel.runtimes.machine_faults import machine_fault
 from halfpixel.runtimes.tensorrt.products import Product, search_path
 
@@ -59,7 +59,7 @@ class LoadedEngine:
     def failure(self, what: str) -> HalfpixelError:
         """The error for a call that has just failed: the machine's if the log shows that, and else the engine's."""
         said = self.errors()
-        return machine_fault(said) or HalfpixelError(f"{what}: {said or 'TensorRT gave no reason'}")
+        return machine_fault(said) or RunnerError(f"{what}: {said or 'TensorRT gave no reason'}")
 
     def _load_plugins(self, plugins: Sequence[Path]) -> None:
         if hasattr(self.trt, "init_libnvinfer_plugins"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import RunnerError
 from halfpixel.files import AnyPath
 from halfpixel.graph.size_inputs import size_inputs, unbounded_inputs
 from halfpixel.graph.values import real_inputs, spec_of
@@ -42,11 +42,11 @@ class BuildOptions:
     varying_inputs: Sequence[str] = ()
 
     def for_model(self, model: ir.Model) -> "BuildOptions":
-        """The options for this model's inputs. Raises `HalfpixelError` if a profile can't hold one."""
+        """The options for this model's inputs. Raises `RunnerError` if a profile can't hold one."""
         for profile in self.profiles:
             profile.require_bounds("an engine")
             if unbounded := unbounded_inputs(model, profile):
-                raise HalfpixelError("\n".join(unbounded.values()))
+                raise RunnerError("\n".join(unbounded.values()))
         varying = [str(x.name) for x in real_inputs(model.graph) if not spec_of(x).is_fixed]
         return replace(self, size_inputs=size_inputs(model), varying_inputs=varying)
 

@@ -16,12 +16,14 @@ from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.runtimes.gpu import gpu
-from halfpixel.runtimes.machine_faults import machine_fault
+from halfpixel.runtimes.machine_faults import MORE_MEMORY, machine_fault, memory_fault
 from halfpixel.runtimes.tensorrt import worker
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.runtimes.tensorrt.products import Product, search_path
 
 _WORKER = Path(worker.__file__)
+# The status of a process that got SIGKILL.
+_KILLED = -9
 # TensorRT-RTX needs no driver to parse or build, and complains all the same.
 _ABOUT_DRIVER = re.compile(r"CUDA driver|libcuda|nvcuda|CUDA initialization|cudaGetDevice|CUDA-capable", re.IGNORECASE)
 
@@ -84,6 +86,9 @@ def run_worker(
     if not outcome.finished:
         stage = "builder" if outcome.parsed else "parser"
         last_line = next((line for line in reversed(printed) if not _ABOUT_DRIVER.search(line)), "")
+        # The kernel kills the largest process when the memory runs out.
+        if status == _KILLED or memory_fault("\n".join(printed)):
+            raise UnavailableError(f"{options.product}'s {stage} was ended with status {status}: {MORE_MEMORY}")
         outcome.crash = f"the {stage} crashed with status {status}. {last_line}".strip()
     outcome.logs = [(is_error, text) for is_error, text in outcome.logs if device or not _ABOUT_DRIVER.search(text)]
     return outcome

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import RunnerError
 from halfpixel.graph import subgraphs
 from halfpixel.graph.branches import nested_resizes
 from halfpixel.graph.constants import constant_of
@@ -127,7 +127,7 @@ class OnnxSource(Source):
             name = subgraph.exit.name
             if name in oracle.resizes:
                 x = noise(oracle.resizes[name].input.dtype, oracle.shapes[name], np.random.default_rng(0))
-                with suppress(HalfpixelError):
+                with suppress(RunnerError):
                     if run := run_alone(subgraph, x):
                         calls.append(self._observed(run))
         return calls

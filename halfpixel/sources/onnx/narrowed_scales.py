@@ -1,4 +1,4 @@
-"""Mend the scales that a tool narrowed with the rest of a graph. ONNX allows only float32 there."""
+"""Fix the scales that a tool narrowed with the rest of a graph. ONNX allows only float32 there."""
 
 import numpy as np
 import onnx_ir as ir

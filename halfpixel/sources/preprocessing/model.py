@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, SourceError, stage
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
 from halfpixel.sources.examples import Examples, as_array
@@ -90,7 +90,8 @@ class PreprocessedSource(Source):
 
     def run(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
         # It is the model's inputs that an observer changes, and not the raw image.
-        return self._run(inputs, observer or Observer())
+        with stage(SourceError):
+            return self._run(inputs, observer or Observer())
 
     def fitted(self, examples: Examples) -> Tensors:
         return super().fitted(examples if isinstance(examples, Mapping) else (self._raw(examples[0]), *examples[1:]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, advising
+from halfpixel.errors import HalfpixelError, SourceError, advising, stage
 from halfpixel.graph.choices import Shapes
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
@@ -78,9 +78,9 @@ def _rejection(subject: Subject, failure: Trace, found: Exploration, example: Va
     shapes = subject.declaration.describe(sizes)
     advice = f". {branches.advice([trace.path for trace in found.traces])}" if found.traces else ""
     try:
-        with subject.state.restoring(), running(f"{subject.label} on {shapes}"):
+        with stage(SourceError), subject.state.restoring(), running(f"{subject.label} on {shapes}"):
             subject.call(subject.inputs_at(sizes, 0))
-    except HalfpixelError as error:
+    except SourceError as error:
         if subject.must_take_all or not found.traces:
             raise HalfpixelError(f"{error}{advice}") from error
         return error

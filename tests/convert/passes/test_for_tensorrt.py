@@ -1,4 +1,4 @@
-"""What ONNX Runtime runs and TensorRT wouldn't build is mended in other people's files, once."""
+"""What ONNX Runtime runs and TensorRT wouldn't build is fixed in other people's files, once."""
 
 import numpy as np
 import onnx
@@ -9,7 +9,7 @@ from halfpixel.testing import assert_parity
 from tests.support import assert_close, noise, operators, parsed, run
 
 
-def mended(model, *inputs, shapes=None, oracle=None, tolerance=0, **options):
+def fixed(model, *inputs, shapes=None, oracle=None, tolerance=0, **options):
     result = halfpixel.to_tensorrt(model, shapes=shapes, **options).onnx
     onnx.checker.check_model(result.model, full_check=True)
     assert_close(run(result, *inputs), run(oracle or model, *inputs), tolerance)
@@ -34,12 +34,12 @@ def mended(model, *inputs, shapes=None, oracle=None, tolerance=0, **options):
 def test_uint8_between_layers(body, precision):
     constants = "uint8 seven = {7}, float half = {0.5}, uint8[2] palette = {9, 200}"
     model = parsed(f"g (uint8[2,16,16] x) => (uint8[2,16,16] y) <{constants}> {{ {body} }}")
-    mended(model, noise(2, 16, 16, dtype=np.uint8), precision=precision)
+    fixed(model, noise(2, 16, 16, dtype=np.uint8), precision=precision)
 
 
 def test_uint8_at_the_ends_is_left_alone():
     model = parsed("g (uint8[4] x) => (uint8[4] y) { f = Cast<to=1>(x) r = Sqrt(f) y = Cast<to=2>(r) }")
-    assert operators(mended(model, noise(4, dtype=np.uint8))) == operators(model)
+    assert operators(fixed(model, noise(4, dtype=np.uint8))) == operators(model)
 
 
 @pytest.mark.parametrize("ending", ["y = Identity(up)", "y = Add(up, pooled)", "y = Concat<axis=1>(up, pooled)"])
@@ -55,7 +55,7 @@ def test_size_behind_padding_to_a_multiple(ending):
         sizes = Shape(pooled)
         up = Resize<mode="linear">(mean, "", "", sizes)
         {ending} }}""")
-    mended(model, noise(1, 1, 43, 16), shapes="f32[1,1,33..100,16]", tolerance=1e-6)
+    fixed(model, noise(1, 1, 43, 16), shapes="f32[1,1,33..100,16]", tolerance=1e-6)
 
 
 @pytest.mark.parametrize("scales", ["scales = Identity(stored)", "scales = Cast<to=10>(wide)"])
@@ -65,5 +65,5 @@ def test_scales_that_were_narrowed(scales):
         resize = 'y = Resize<mode="linear">(x, "", scales)'
         return parsed(f"g (float16[1,3,6,6] x) => (float16[1,3,12,12] y) <{constants}> {{ {line} {resize} }}")
 
-    result = mended(doubling(scales), noise(1, 3, 6, 6, dtype=np.float16), oracle=doubling("scales = Identity(wide)"))
+    result = fixed(doubling(scales), noise(1, 3, 6, 6, dtype=np.float16), oracle=doubling("scales = Identity(wide)"))
     assert_parity(doubling(scales), result)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError, advising
+from halfpixel.errors import HalfpixelError, SourceError, advising
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.formulas import Size
 from halfpixel.sizes.sweeps import MOST_SIZES, sweep, witnesses_of
@@ -82,7 +82,7 @@ class Confirmer:
         with subject.state.restoring() as guard:
             try:
                 real = run_model(subject, sizes, self._numbers)
-            except HalfpixelError as error:
+            except SourceError as error:
                 self._rejections.append(error)
                 return None
             if not self._confirmed and (changes := guard.changes()):
@@ -124,7 +124,7 @@ class Confirmer:
     def _agree(self, wanted: RealRun, found: RealRun) -> bool:
         if wanted.numbers == found.numbers:
             return True
-        return self._is_opaque and outputs_agree(wanted.outputs, found.outputs, longest=1)
+        return self._is_opaque and outputs_agree(wanted.outputs, found.outputs, inputs={})
 
 
 def _first_difference(run: RealRun, other: RealRun) -> NumberedCall | None:

@@ -6,7 +6,7 @@ from itertools import product
 
 import torch
 
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, SourceError, stage
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.examples import as_array
 from halfpixel.sources.torch.confirming.numbering import NumberedCall, NumberingMode, Numbers
@@ -39,8 +39,8 @@ class RealRun:
 
 
 def run_model(subject: Subject, sizes: Values, numbers: Numbers, seed: int = 0) -> RealRun:
-    """Call the model as it is. Raises `HalfpixelError` if it doesn't take these sizes."""
-    with running(f"{subject.label} on {subject.declaration.describe(sizes)}"):
+    """Call the model as it is. Raises `SourceError` if it doesn't take these sizes."""
+    with stage(SourceError), running(f"{subject.label} on {subject.declaration.describe(sizes)}"):
         tensors = subject.inputs_at(sizes, seed)
         return _numbered(subject.call, tensors, NumberingMode(numbers, tensors, subject.locate, keeps_results=True))
 

@@ -50,7 +50,7 @@ def nodes_to_keep(source: Source, narrow: Narrow, wide: ir.Model, dtype: DType) 
         inputs = [*given, *(seeder.wide(values, seed) for seed, values in enumerate(sizes))]
         kept = _overflowing(_typed(narrow([])), inputs) if dtype is DType.F16 else []
         smallest = min(inputs, key=lambda feeds: sum(x.size for x in feeds.values()))
-        kept += _Loss(lambda more: narrow([*kept, *more]), wide, smallest, _LOST[dtype]).culprits()
+        kept += PrecisionLossSearch(lambda more: narrow([*kept, *more]), wide, smallest, _LOST[dtype]).culprits()
     return kept
 
 
@@ -73,7 +73,7 @@ def _overflowing(model: ir.Model, inputs: Sequence[Tensors]) -> list[str]:
     return patterns(_HEADROOM) if patterns(1) else []
 
 
-class _Loss:
+class PrecisionLossSearch:
     """The search for nodes that underflow or cancel, on one set of inputs."""
 
     def __init__(self, narrow: Narrow, wide: ir.Model, feeds: Tensors, lost: float) -> None:
@@ -89,7 +89,7 @@ class _Loss:
         for _ in range(_MOST_ROUNDS):
             if self._is_enough(kept):
                 return self._pruned(kept)
-            more = self._suspects(kept)
+            more = self._candidates(kept)
             if not more:
                 break
             kept += more
@@ -106,7 +106,7 @@ class _Loss:
         found = self._values(half_types.emulated(_typed(self._narrow(kept))), list(self._outputs))
         return max(self._noise(self._outputs, found).values(), default=0) <= self._lost
 
-    def _suspects(self, kept: Sequence[str]) -> list[str]:
+    def _candidates(self, kept: Sequence[str]) -> list[str]:
         """Further patterns: for all nodes that underflow, or else the first noisy one, with their neighbours."""
         model = _typed(self._narrow(kept))
         data, shared = data_values(model.graph), {value.name for node in self._wide.graph for value in node.outputs}
@@ -157,7 +157,7 @@ def _first_noisy(graph: ir.Graph, noise: Mapping[str, float], lost: float) -> ir
         producer = value.producer()
         if value.name in noise or producer is None or value not in data:
             return noise.get(str(value.name), 0)
-        # Another index is a near tie's doing, which no precision of this node mends.
+        # Another index is a near tie's doing, which no precision of this node fixes.
         is_float = value.dtype is not None and value.dtype.is_floating_point()
         return max(map(noise_in, filter(None, producer.inputs))) if is_float else 1
 

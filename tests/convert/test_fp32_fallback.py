@@ -73,7 +73,7 @@ def test_overflow_in_one_block_passes_in_one_command(tmp_path):
         pytest.param(lambda x: (x + 2000) - 1999, id="cancellation"),
     ],
 )
-def test_lost_result_is_mended_and_the_convolutions_stay_narrow(function):
+def test_lost_result_is_fixed_and_the_convolutions_stay_narrow(function):
     model = between_convolutions(function)
     result = halfpixel.to_tensorrt(model, shapes=SHAPE, precision="fp16").onnx
     assert any("--keep-fp32" in note for note in result.notes)
@@ -89,7 +89,7 @@ def test_model_that_does_not_overflow_gets_no_further_cast():
     assert not result.notes
 
 
-def test_overflow_on_other_inputs_is_reported_with_the_patterns_that_mend_it():
+def test_overflow_on_other_inputs_is_reported_with_the_patterns_that_fix_it():
     model, large = between_convolutions(lambda x: (x.square() + 1).sqrt()), (2000 * noise(1, 4, 16, 16),)
     report = halfpixel.check(model, halfpixel.to_onnx(model, shapes=SHAPE, precision="fp16"), large)
     assert "overflows" in report.cause

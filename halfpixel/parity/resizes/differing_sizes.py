@@ -39,7 +39,7 @@ class Sides:
     order: Sequence[int]
 
 
-def suspects(sides: Sides, sightings: Sequence[Sighting], declaration: Declaration) -> Iterator[Values]:
+def differing_sizes(sides: Sides, sightings: Sequence[Sighting], declaration: Declaration) -> Iterator[Values]:
     """Sizes at which the two rules give another length or another table. One variable is varied at a time."""
     sizes, first = [sighting.values for sighting in sightings], sightings[0]
     algebra = Algebra(declaration, simplifies=False)

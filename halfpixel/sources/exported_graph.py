@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.errors import ExportError, stage
 from halfpixel.graph import markers
 from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.operators import Location, MarkedResize
@@ -26,8 +27,8 @@ from halfpixel.sources.source import ObservedCall, Source
 _OPSET = 18
 
 
-class HiddenParts:
-    """The hidden parts of a source. It is exported only when one is asked for, and that may raise."""
+class ExportedGraph:
+    """A source as its exporter sees it. It is exported only when that is needed, which may raise `ExportError`."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -61,7 +62,9 @@ class HiddenParts:
     @cached_property
     def _exported(self) -> tuple[ir.Model, dict[str | None, MarkedResize]]:
         """The model, and what each formula stands for by its output's name."""
-        model, operators = inlined(self._bare.export(_OPSET).model), {}
+        with stage(ExportError):
+            export = self._bare.export(_OPSET)
+        model, operators = inlined(export.model), {}
         for node, operator in markers.marked(model).items():
             if isinstance(operator, MarkedResize):
                 operators[node.outputs[0].name] = operator
