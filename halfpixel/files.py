@@ -13,6 +13,11 @@ AnyPath = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def expanded(path: AnyPath) -> Path:
+    """The path with its `~` expanded. A name such as `~photos` that is nobody's home stays as it is, as in a shell."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def staging(path: Path) -> Iterator[Path]:
     """A private folder beside `path`, from which a finished file can be moved there in one step."""

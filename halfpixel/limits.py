@@ -8,5 +8,5 @@ MAX_STORED = 1 << 22  # Entries of a table that is stored for every size of a ra
 MAX_TEXT = 1 << 20  # Bytes of a descriptor or a shape.
 MAX_NESTING = 16  # Levels of lists and objects in a descriptor or a shape.
 MAX_COMBINATIONS = 1 << 27  # Of input sizes, on which one of a model's own formulas is tried or stored.
-MAX_TRIAL = 1 << 26  # Elements in the inputs that a check makes up, where the declaration has smaller ones.
-MAX_INPUT = 1 << 30  # The same, where it has none.
+MAX_TRIAL = 1 << 25  # Bytes of the inputs that a check makes up, where the declaration has smaller ones.
+MAX_INPUT = 1 << 30  # Elements in those inputs, where it has none.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _SAME_BOX = 0.5
 # Of rows that are picked by a score, the last change places with others. The best matched share is compared.
 _STEADY_ROWS = 0.9
 _MOST_ROWS = 1024
+_ENOUGH_FOR_MEAN = 8
+_MANY_CLASSES, _DEVIATIONS_BELOW_ZERO = 100, 3
 
 
 class Kind(str, Enum):
@@ -35,25 +38,28 @@ class Tally:
     """Sums from which the figures follow. Those of several runs add up.
 
     Attributes:
-        powers: For each group of values of one scale: the source's energy, the graph's, and that of their difference.
+        powers: For each group of values of one scale: the source's energy, the graph's, their inner product, and the
+            energy of their difference. All but the last leave out the means.
         kind: What the answers are, if the output has any.
         agreeing: For each class of a mask, or else once: how many answers agree, and of how many.
+        has_low_logits: Whether each row has many classes, nearly all far below zero, as from a sigmoid classifier.
     """
 
     powers: np.ndarray
     kind: Kind | None
     agreeing: dict[int, np.ndarray]
+    has_low_logits: bool = False
 
     @classmethod
     def of(cls, wanted: np.ndarray, found: np.ndarray, *, is_ranked: bool = False) -> Tally:
         """Compare two arrays of one shape. `is_ranked` says that near ties change the order of their rows."""
         if wanted.dtype.kind in "iub" and not (wanted.dtype == np.uint8 and _is_image(wanted)):
-            return cls(np.zeros((2, 3)), *_of_labels(wanted, found, is_ranked=is_ranked))
+            return cls(np.zeros((2, 4)), *_of_labels(wanted, found, is_ranked=is_ranked))
         a, b = (np.where(np.isfinite(wanted.astype(np.float32)), x.astype(np.float64), 0) for x in (wanted, found))
         kind, agreeing = _of_floats(a, b) if wanted.dtype != np.uint8 else (None, {})
         if is_ranked and a.ndim in (2, 3) and a.shape[-2] <= _MOST_ROWS and a.size:
             a, b = _matched_rows(a, b)
-        return cls(_powers(a, b), kind, agreeing)
+        return cls(_powers(a, b, centred=True), kind, agreeing, kind is Kind.CLASSES and _are_low_logits(a))
 
     def __add__(self, other: Tally) -> Tally:
         keys = {*self.agreeing, *other.agreeing}
@@ -63,16 +69,13 @@ class Tally:
     @property
     def cosine(self) -> float | None:
         """The cosine similarity, in the group that has the least."""
-        groups = [(own, their, noise) for own, their, noise in self.powers if own]
-        cosines = [
-            (own + their - noise) / (2 * math.sqrt(own * their)) if their else 0.0 for own, their, noise in groups
-        ]
+        cosines = [inner / math.sqrt(own * their) if their else 0.0 for own, their, inner, _ in self.powers if own]
         return float(np.min(cosines)) if cosines else None
 
     @property
     def snr(self) -> float | None:
         """The signal-to-noise ratio in decibels, in the group that has the least."""
-        ratios = [noise / own for own, _, noise in self.powers if own]
+        ratios = [noise / own for own, _, _, noise in self.powers if own]
         with np.errstate(divide="ignore"):
             return float(-10 * np.log10(np.nan_to_num(np.max(ratios), nan=np.inf))) if ratios else None
 
@@ -90,14 +93,24 @@ class Tally:
 
 def relative_noise(wanted: np.ndarray, found: np.ndarray) -> float:
     """The length of the difference over that of the result, in the group of values that has the most."""
-    snr = Tally(_powers(*(np.nan_to_num(x.astype(np.float32)).astype(float) for x in (wanted, found))), None, {}).snr
+    a, b = (np.nan_to_num(x.astype(np.float32)).astype(float) for x in (wanted, found))
+    snr = Tally(_powers(a, b, centred=False), None, {}).snr
     return 0.0 if snr is None else float(10 ** (-snr / 20))
 
 
-def _powers(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    small = np.broadcast_to(_small_columns(a), a.shape)
+def _powers(a: np.ndarray, b: np.ndarray, *, centred: bool) -> np.ndarray:
+    small = _small_columns(a)
+    groups: list[Any] = [np.broadcast_to(group, a.shape) for group in (~small, small)] if small.any() else [...]
+    powers = np.zeros((2, 4))
     with np.errstate(all="ignore"):
-        return np.array([[np.sum(x**2, where=group) for x in (a, b, a - b)] for group in (~small, small)])
+        for number, group in enumerate(groups):
+            x, y = a[group].ravel(), b[group].ravel()
+            noise = np.sum(np.square(x - y))
+            # An offset would hide the noise. But the mean of a few values, or of equal ones, is their whole content.
+            if centred and x.size >= _ENOUGH_FOR_MEAN and np.ptp(x) > 0:
+                x, y = x - x.mean(), y - y.mean()
+            powers[number] = x @ x, y @ y, x @ y, noise
+    return powers
 
 
 def _small_columns(a: np.ndarray) -> np.ndarray:
@@ -158,6 +171,11 @@ def _of_floats(a: np.ndarray, b: np.ndarray) -> tuple[Kind | None, dict[int, np.
         sure = _is_confident(a)
         return Kind.MASKS, _overlaps(a.argmax(1)[sure], b.argmax(1)[sure])
     return None, {}
+
+
+def _are_low_logits(rows: np.ndarray) -> bool:
+    is_low = rows.mean(axis=1) < -_DEVIATIONS_BELOW_ZERO * rows.std(axis=1)
+    return bool(rows.shape[1] >= _MANY_CLASSES and is_low.all())
 
 
 def _is_confident(scores: np.ndarray) -> np.ndarray:

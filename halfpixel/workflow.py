@@ -14,7 +14,7 @@ from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
 from halfpixel.parity.report import Report
 from halfpixel.parity.report.results import Status
-from halfpixel.parity.session import Verdict, verdict_on
+from halfpixel.parity.session import FreshConversion, check_artefact
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.sources.source import Source
@@ -98,37 +98,38 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
     if trial:
         refusal = trial.refusal
 
-    verdict = _checked(job, source, engine or onnx, float32, trial)
-    onnx_path = _save(onnx, job.onnx_path, verdict.report)
-    engine_path = _save(engine, job.engine_path, verdict.report)
+    fresh = FreshConversion(str(job.onnx_path or job.engine_path), float32, trial)
+    report, lack = _checked(job, source, engine or onnx, fresh)
+    onnx_path = _save(onnx, job.onnx_path, report)
+    engine_path = _save(engine, job.engine_path, report)
     return Outcome(
         engine=engine,
         refusal=refusal,
         warnings=trial.warnings if trial else [],
-        report=verdict.report,
-        shortfall=shortfall or verdict.shortfall,
+        report=report,
+        shortfall=shortfall or lack,
         onnx_path=onnx_path,
         engine_path=engine_path,
         older_data=onnx_files.older_data(onnx_path) if onnx_path else [],
     )
 
 
-def _checked(job: Job, source: Source, result: object, float32: object, trial: TrialBuild | None) -> Verdict:
+def _checked(
+    job: Job, source: Source, result: object, fresh: FreshConversion
+) -> tuple[Report | None, UnavailableError | None]:
     """The check's verdict. What this machine lacks is a part of it, and no reason to lose the result."""
     if job.check is None:
-        return Verdict()
+        return None, None
     if job.conversion.calibration and not source.all_examples():
         # A quantised graph is right only on such inputs as it was calibrated on.
         some = job.conversion.calibration.spread(_CHECKED_FILES).inputs(source)
         source.request = replace(source.request, further_examples=tuple(inputs for _, inputs in some))
     named = NamedSource(source, source.request)
     try:
-        verdict = verdict_on(named, result, job.check, float32=float32, needs_engine=False, trial_build=trial)
+        checked = check_artefact(named, result, job.check, fresh)
     except UnavailableError as error:
-        return Verdict(shortfall=error)
-    if verdict.report is not None:
-        verdict.report.artefact = str(job.onnx_path or job.engine_path)
-    return verdict
+        return None, error
+    return checked.report, checked.shortfall
 
 
 def failed_name(path: Path) -> Path:

@@ -8,17 +8,20 @@ import numpy as np
 
 from halfpixel.parity.compare import approximations
 from halfpixel.parity.compare.arrays import magnitudes, quietest_slice, with_whole_slices
-from halfpixel.parity.compare.outputs import Allowance, Undecided
+from halfpixel.parity.compare.filtering import Filtered
+from halfpixel.parity.compare.outputs import Allowance, Undecided, errors_between
 from halfpixel.parity.compare.paths import Path
 from halfpixel.parity.compare.rules import GivenTolerance
 from halfpixel.parity.compare.sums import sum_lengths
 from halfpixel.parity.inspector import Inspector
-from halfpixel.parity.reference.rounding import Noise
+from halfpixel.parity.reference.rounding import Effort, Jumps, Noise
 from halfpixel.parity.reference.trials import Reruns, Trial, Variant
 from halfpixel.parity.resize_check import Effects
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.shapes.specs import DType
+from halfpixel.shapes.specs import DType, is_numeric
+
+_WEIGHT_DITHER_RUNS = 16
 
 
 class AllowanceStages:
@@ -38,57 +41,100 @@ class AllowanceStages:
         self._inspector = inspector if inspector and inspector.cpu.runner else None
         self._following_picks: dict[tuple[DType, float], Variant | None] = {}
 
-    def measured(self, name: str, path: Path) -> Iterator[Allowance]:
-        """Ever more of what may explain a difference: rounding, the resizes, the runtime, and near ties."""
+    def measured(self, name: str, path: Path, found: np.ndarray) -> Iterator[Allowance]:
+        """Ever more of what may explain a difference: rounding, the resizes, the runtime, near ties, and chance."""
         reported = variant = self._own
-        yield self._rounding(variant, name, path)
+        yield self._rounding(variant, name, path, Effort.QUICK)
 
         if changed := self._if_alike(self._with_own_resizes, name):
             variant = changed
-            yield replace(self._rounding(variant, name, path), reported_from=reported.outputs[name])
+            yield replace(self._rounding(variant, name, path, Effort.QUICK), reported_from=reported.outputs[name])
 
         if changed := self._if_alike(self._with_own_picks(path), name):
             reported = variant = changed
-            yield self._rounding(variant, name, path)
 
-        thorough = Variant(variant.outputs, variant.reruns.thorough)
-        allowance = replace(self._rounding(thorough, name, path), reported_from=reported.outputs[name])
+        def measured_with(effort: Effort) -> Allowance:
+            allowance = replace(self._rounding(variant, name, path, effort), reported_from=reported.outputs[name])
+            if not DType.of(found.dtype).is_float:
+                return allowance
+            return replace(allowance, per_value=allowance.per_value + self._of_runtime(allowance.expected, path))
+
+        yield replace(self._rounding(variant, name, path, Effort.USUAL), reported_from=reported.outputs[name])
+        if filtered := self.filtered(name, path):
+            # The larger nudges of a thorough measurement would shift its rows.
+            yield replace(measured_with(Effort.USUAL), filtered=filtered)
+            return
+        allowance = measured_with(Effort.THOROUGH)
         yield allowance
 
-        if DType.of(allowance.expected.dtype).is_float:
-            allowance = replace(allowance, per_value=allowance.per_value + self._of_runtime(allowance.expected, path))
-            yield allowance
-
         if path.can_jump or path.precision.is_half:
-            yield replace(allowance, undecided=self._undecided(variant.reruns, name, path))
+            allowance = replace(allowance, undecided=self._undecided(variant.reruns, name, path))
+            yield allowance
+        if DType.of(found.dtype).is_float and found.shape == allowance.expected.shape:
+            yield from self._second_look(allowance, variant.reruns, name, path, found)
 
     def given(self, name: str, path: Path, tolerance: GivenTolerance) -> Iterator[Allowance]:
-        """The user's own tolerance. Only the order of a ranking's near ties is excused besides."""
+        """The user's own tolerance. Only the rows that near ties reorder, add or drop are excused besides."""
 
         def around(variant: Variant) -> Allowance:
             expected = variant.outputs[name]
             return Allowance(expected, np.asarray(tolerance.atol + tolerance.rtol * magnitudes(expected)))
 
         yield around(self._own)
-        if path.is_ranked and self._inspector:
+        if filtered := self.filtered(name, path):
+            yield replace(around(self._own), filtered=filtered)
+        elif path.is_ranked and self._inspector:
             variant = self._if_alike(self._with_own_picks(path), name) or self._own
             yield around(variant)
             yield replace(around(variant), undecided=self._undecided(variant.reruns, name, path))
 
     def has_undecided_shape(self, name: str, path: Path) -> bool:
         """Whether the source's own shape hangs on a near tie, as behind a threshold or an NMS."""
-        jumps = self._undecided(self._own.reruns, name, path).jumps if path.can_jump else None
-        return jumps is not None and bool(np.isinf(jumps).any())
+        if not path.can_jump:
+            return False
+        jumps = self._jumps(self._own.reruns, path)
+        return name in jumps.lengths or bool(np.isinf(jumps.sizes.get(name, 0)).any())
 
-    def _rounding(self, variant: Variant, name: str, path: Path) -> Allowance:
+    def filtered(self, name: str, path: Path) -> Filtered | None:
+        """Which rows may come or go, if a near tie in the source decides the length of one axis."""
+        changes = self._jumps(self._own.reruns, path).lengths.get(name) if path.filters and path.can_jump else None
+        if changes is None or np.count_nonzero(changes) != 1:
+            return None
+        axis = int(np.argmax(changes))
+        rows = self._own.outputs[name].shape[axis]
+        return Filtered(axis, allowances.most_filtered(rows, changes[axis], path.precision), path.is_ranked)
+
+    def _second_look(
+        self, allowance: Allowance, reruns: Reruns, name: str, path: Path, found: np.ndarray
+    ) -> Iterator[Allowance]:
+        """Measure the rounding in another way: in each of the source's operators, and not only in its inputs."""
+        expected, first = allowance.expected, allowance.per_value
+        is_wrong = errors_between(expected, found)[0] > first
+        if allowance.undecided and allowance.undecided.jumps is not None and path.can_jump:
+            is_wrong &= ~allowance.undecided.mask
+        # In half precision a graph keeps some operators wide, so there this explains only a few values.
+        if path.precision.is_half and not 0 < is_wrong.sum() <= allowances.most_outliers(found.size):
+            return
+        noise = reruns.inner_noise.get(name)
+        second = noise.allowance(expected, path.precision, difference=0) if noise else first
+        per_value = first if path.precision.is_half else np.maximum(first, second)
+        yield replace(allowance, per_value=per_value, outliers=allowances.for_outliers(per_value, second, found.size))
+
+    def _rounding(self, variant: Variant, name: str, path: Path, effort: Effort) -> Allowance:
         """How far rounding, and those resizes on the path that the source can't take over, may move each value."""
         expected = variant.outputs[name]
         dtype = DType.of(expected.dtype)
+        by_weights = self._weight_effects.get(path.output, np.zeros(()))
+        by_weights = by_weights if by_weights.shape == expected.shape else np.zeros(())
         if not dtype.is_float:
             levels = [each.levels for each in self._effects.differences if path.has(each.node) and dtype is DType.U8]
-            return Allowance(expected, np.asarray(max(levels, default=0)))
-        noise = variant.reruns.noise.get(name) or Noise.guessed(expected, dtype)
-        return Allowance(expected, noise.allowance(expected, path.precision, self._difference(path)), limits_mean=True)
+            # A class that such weights change may become any other.
+            return Allowance(expected, np.where(by_weights > 0, np.inf, max(levels, default=0)))
+        noise = variant.reruns.noise(effort).get(name) or Noise.guessed(expected, dtype)
+        per_value = noise.allowance(expected, path.precision, self._difference(path))
+        if by_weights.any():
+            per_value = per_value + allowances.TIMES_WEIGHT_DITHER * np.maximum(by_weights, quietest_slice(by_weights))
+        return Allowance(expected, per_value, limits_mean=True)
 
     def _of_runtime(self, expected: np.ndarray, path: Path) -> np.ndarray:
         """What the runtime's own order of adding and its approximations may do, which the source doesn't show."""
@@ -103,7 +149,7 @@ class AllowanceStages:
         return extra
 
     def _undecided(self, reruns: Reruns, name: str, path: Path) -> Undecided:
-        jumps = reruns.jumps(allowances.deciding_nudge(path.precision, self._difference(path)))
+        jumps = self._jumps(reruns, path)
         count = self._own.outputs[name].size
         if not path.can_jump:
             return Undecided(jumps.sizes.get(name, np.zeros(())), allowances.most_in_tail(count), is_ranked=False)
@@ -115,6 +161,9 @@ class AllowanceStages:
             # One flip in a mask moves all of a query's values, and the nudges may happen to leave a few.
             sizes = with_whole_slices(sizes)
         return Undecided(sizes, most, path.is_ranked)
+
+    def _jumps(self, reruns: Reruns, path: Path) -> Jumps:
+        return reruns.jumps(allowances.deciding_nudge(path.precision, self._difference(path)))
 
     def _difference(self, path: Path) -> float:
         return sum(each.relative for each in self._effects.differences if path.has(each.node))
@@ -147,3 +196,17 @@ class AllowanceStages:
     @cached_property
     def _approximation_effects(self) -> Tensors:
         return self._inspector.approximations.run(self._feeds) if self._inspector else {}
+
+    @cached_property
+    def _weight_effects(self) -> Tensors:
+        """For a dequantised graph: the root mean square of what dithering its rounded weights does to each value."""
+        inspector = self._inspector
+        if inspector is None or inspector.cpu.runner is None or not inspector.file.weight_steps:
+            return {}
+        plain = {name: y for name, y in inspector.cpu.runner.run(self._feeds).items() if is_numeric(y)}
+        squares = {name: np.zeros(y.shape) for name, y in plain.items()}
+        for _ in range(_WEIGHT_DITHER_RUNS):
+            for name, y in inspector.dithered_weights.run(self._feeds).items():
+                if name in plain and y.shape == plain[name].shape:
+                    squares[name] += np.square(errors_between(plain[name], y)[0])
+        return {name: np.sqrt(total / _WEIGHT_DITHER_RUNS) for name, total in squares.items()}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -29,10 +30,19 @@ from halfpixel.shapes.specs import DType, TensorSpec
 
 @dataclass(frozen=True)
 class OnnxFile:
-    """An ONNX model, as it is read from the file at `path`."""
+    """An ONNX model.
 
-    path: Path
+    Attributes:
+        path: The file that it was read from, unless the check has made it from another model.
+        model: The model.
+        weight_steps: For a dequantised graph, the step of each weight that is known only to within that.
+        stored_in: For a dequantised graph, the float type that its constants had before they were widened.
+    """
+
+    path: Path | None
     model: ir.Model
+    weight_steps: Mapping[str, np.ndarray] = field(default_factory=dict)
+    stored_in: DType | None = None
 
     @classmethod
     def open(cls, path: Path) -> OnnxFile:

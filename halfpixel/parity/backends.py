@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph.precision import is_quantised
 from halfpixel.parity.artefacts import Artefact, OnnxFile
-from halfpixel.parity.report.results import Backend, Role
+from halfpixel.parity.report.results import Role
 from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.observing import SubgraphRun
@@ -28,20 +28,24 @@ class Loaded:
     """The artefact on one back end.
 
     Attributes:
-        results: What the check finds there. Without a runner, it says why.
+        name: The runtime, with its version.
+        role: What its result means for the verdict.
         runner: Runs the whole artefact, if that can be done here.
+        reason: Why it can't.
         isolate: Gives a function that runs one of the graph's resizes alone there, if that is done at once.
         builder: Builds an engine in which the resizes run alone, once all their sizes are known.
     """
 
-    results: Backend
+    name: str
+    role: Role
     runner: Runner | None = None
+    reason: str = ""
     isolate: Callable[[SubgraphRun], Function] | None = None
     builder: TensorRT | None = None
 
-    @classmethod
-    def prevented(cls, name: str, role: Role, reason: HalfpixelError) -> Loaded:
-        return cls(Backend(name=name, role=role, reason=str(reason)))
+    def close(self) -> None:
+        if self.runner:
+            self.runner.close()
 
 
 def on_cpu(file: OnnxFile, role: Role) -> Loaded:
@@ -61,10 +65,10 @@ def on_cpu(file: OnnxFile, role: Role) -> Loaded:
             runner = OnnxRuntimeRunner(file.inspectable)
             name = f"{name} (bfloat16 emulated)"
     except NoKernelError as error:
-        return replace(Loaded.prevented(name, role, error), isolate=isolate)
+        return Loaded(name, role, reason=str(error), isolate=isolate)
     except UnavailableError as error:
-        return Loaded.prevented(name, role, error)
-    return Loaded(Backend(name=name, role=role), runner, isolate)
+        return Loaded(name, role, reason=str(error))
+    return Loaded(name, role, runner, isolate=isolate)
 
 
 def on_cuda(file: OnnxFile, declaration: Declaration) -> Loaded:
@@ -72,18 +76,20 @@ def on_cuda(file: OnnxFile, declaration: Declaration) -> Loaded:
     try:
         runner = Provider.CUDA.load(file.model, declaration, file.path)
     except UnavailableError as error:
-        return Loaded.prevented(Provider.CUDA.title, Role.OTHER_RUNTIME, error)
-    return Loaded(Backend(name=runner.title, role=Role.OTHER_RUNTIME), runner)
+        return Loaded(Provider.CUDA.title, Role.OTHER_RUNTIME, reason=str(error))
+    return Loaded(runner.title, Role.OTHER_RUNTIME, runner)
 
 
 def as_new_engine(file: OnnxFile, declaration: Declaration, options: BuildOptions, built: Path | None) -> Loaded:
     """An engine that is built for the check, unless it is `built`. The audit says whether a refusal is a fault."""
     try:
         if built:
-            return _with_engine(EngineRunner(built, options.product, options.plugins), Role.OTHER_RUNTIME, options)
-        return _with_engine(TensorRT(options).load(file.model, declaration, file.path), Role.OTHER_RUNTIME, options)
-    except HalfpixelError as error:
-        return Loaded.prevented(ENGINE, Role.OTHER_RUNTIME, error)
+            runner = EngineRunner(built, options.product, options.plugins)
+        else:
+            runner = TensorRT(options).load(file.model, declaration, file.path)
+    except (RunnerError, UnavailableError) as error:
+        return Loaded(ENGINE, Role.OTHER_RUNTIME, reason=str(error))
+    return Loaded(runner.title, Role.OTHER_RUNTIME, runner, builder=TensorRT(options))
 
 
 def as_given_engine(artefact: Artefact, builder: str | None) -> Loaded:
@@ -94,9 +100,5 @@ def as_given_engine(artefact: Artefact, builder: str | None) -> Loaded:
         product = artefact.product or products.choose(builder)
         runner = EngineRunner(artefact.engine, product, artefact.plugins)
     except UnavailableError as error:
-        return Loaded.prevented(ENGINE, Role.ARTEFACT, error)
-    return _with_engine(runner, Role.ARTEFACT, BuildOptions(product))
-
-
-def _with_engine(runner: Runner, role: Role, options: BuildOptions) -> Loaded:
-    return Loaded(Backend(name=runner.title, role=role), runner, builder=TensorRT(options))
+        return Loaded(ENGINE, Role.ARTEFACT, reason=str(error))
+    return Loaded(runner.title, Role.ARTEFACT, runner, builder=TensorRT(BuildOptions(product)))

@@ -13,8 +13,12 @@ from halfpixel.parity.artefacts import OnnxFile
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.compare.approximations import ApproximationEffect
 from halfpixel.parity.compare.paths import Path, paths_of
+from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
+from halfpixel.runtimes.dithering import dithering_weights
+from halfpixel.runtimes.float64_kernels import with_float64_kernels
 from halfpixel.runtimes.observing import BranchObserver, PickObserver, SubgraphObserver
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.overflow import OverflowScan
 from halfpixel.sources.onnx.finding import read_resizes
 
@@ -65,3 +69,12 @@ class Inspector:
     @cached_property
     def overflows(self) -> OverflowScan:
         return OverflowScan(self.model)
+
+    @cached_property
+    def float64_kernels(self) -> OnnxRuntimeRunner:
+        return OnnxRuntimeRunner(with_float64_kernels(self.file.rounded), optimises=False)
+
+    @cached_property
+    def dithered_weights(self) -> OnnxRuntimeRunner:
+        steps = self.file.weight_steps
+        return dithering_weights(self.model, {name: allowances.WEIGHT_DITHER * step for name, step in steps.items()})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from halfpixel.convert.options import precision_named
 from halfpixel.files import AnyPath
-from halfpixel.parity.compare.figures import Floors
+from halfpixel.parity.compare.figures import GivenFloors
 from halfpixel.parity.compare.rules import OutputRules, Tolerance
 from halfpixel.runtimes.targets import Target, target_named
 from halfpixel.shapes.specs import DType
@@ -20,7 +20,7 @@ class CheckOptions:
     """How an artefact is checked. The fields are `check`'s arguments of the same names."""
 
     rules: OutputRules = field(default_factory=OutputRules)
-    floors: Floors = field(default_factory=Floors)
+    floors: GivenFloors = field(default_factory=GivenFloors)
     only_given_inputs: bool = False
     target: Target | None = None
     precision: DType | None = None
@@ -51,7 +51,7 @@ class CheckOptions:
     ) -> CheckOptions:
         return cls(
             rules=OutputRules(atol, rtol, as_names(outputs)),
-            floors=Floors.parse(min_cosine, min_snr, min_agreement),
+            floors=GivenFloors(min_cosine, min_snr, min_agreement),
             only_given_inputs=only_given_inputs,
             target=None if target is None else target_named(target),
             precision=precision_named(precision) if precision else None,

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.errors import ExportError, HalfpixelError, RunnerError, UnavailableError
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.compare.rules import OutputNames
 from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.matching import Matching
+from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.trials import Reference, Trial
 from halfpixel.parity.report.results import ResizeResult, Status
 from halfpixel.parity.resizes.deciding import decide
@@ -22,11 +23,14 @@ from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.parity.side_by_side import side_by_side
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import run_alone
+from halfpixel.runtimes.onnxruntime import NoKernelError
+from halfpixel.runtimes.tensorrt.engines import TensorRT
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.sources.onnx.model import OnnxSource
 
 # The most further trials for one pair, and for all of them.
 _MOST_SIZES_EACH, _MOST_SIZES = 2, 8
+_NOT_RUN = "it is in a branch or a loop that doesn't run on these inputs; give inputs that take it with --inputs"
 _FORMULA = "the source doesn't show the resizes in its branches as it runs, so its side of those is their formula"
 
 
@@ -61,9 +65,15 @@ class Effects:
 
 
 class ResizeCheck:
-    """The resizes of one graph, on each back end that can run them alone."""
+    """The resizes of one graph, on each back end that can run them alone.
+
+    Attributes:
+        notes: Remarks for the report.
+    """
 
     def __init__(self, reference: Reference, inspector: Inspector, backends: Sequence[Loaded]) -> None:
+        self.notes: list[str] = []
+        self._results: dict[Loaded, list[ResizeResult]] = defaultdict(list)
         self._reference = reference
         self._inspector = inspector
         self._backends = [backend for backend in backends if backend.runner and backend.isolate]
@@ -82,7 +92,7 @@ class ResizeCheck:
         has_branches = bool(self._inspector.nested_resizes) or self._reference.hides_resizes
         try:
             pairs, settled = Matching(trial, feeds, self._inspector, compared).run(with_branches=has_branches)
-        except HalfpixelError as error:
+        except (RunnerError, ExportError) as error:
             cause = f"the graph can't be looked into on {trial.label}: {error}"
             pairs, settled = [], self._all_open(trial.resizes, cause)
         self._remember(trial, pairs)
@@ -94,9 +104,9 @@ class ResizeCheck:
         for backend, effect in effects.items():
             for pair in pairs:
                 result, function = self._decide(pair, backend)
-                backend.results.resizes.append(result)
-                if pair.source.is_formula and _FORMULA not in self._reference.notes:
-                    self._reference.notes.append(_FORMULA)
+                self._results[backend].append(result)
+                if pair.source.is_formula:
+                    self.notes = [_FORMULA]
                 if result.status is not Status.PASSED:
                     continue
                 difference = _difference(pair, result)
@@ -105,7 +115,7 @@ class ResizeCheck:
                     effect.replacements[positions[id(pair.source)]] = pair.facing_source(function)
                 else:
                     effect.differences.append(difference)
-            backend.results.resizes += [result.model_copy() for result in settled]
+            self._results[backend] += settled
             effect.differences += [Difference(None, result.error) for result in settled if result.error]
         return effects
 
@@ -123,25 +133,33 @@ class ResizeCheck:
                     found += [values for values in islice(sizes, _MOST_SIZES_EACH) if values not in found]
         return found[:_MOST_SIZES]
 
-    def finish(self) -> None:
-        """Decide the resizes on each engine, and report those in branches and loops that no trial could run."""
-        for backend in self._engines:
-            self._decide_on_engine(backend)
-        cause = "it is in a branch or a loop that doesn't run on these inputs; give inputs that take it with --inputs"
-        for backend in (*self._backends, *self._engines):
-            decided = {result.node for result in backend.results.resizes}
-            unseen = [name for name in self._inspector.nested_resizes if name not in decided]
-            if backend.results.outputs:
-                backend.results.resizes += [
-                    ResizeResult(status=Status.NOT_DECIDED, node=name, cause=cause) for name in unseen
-                ]
+    @property
+    def has_failed(self) -> bool:
+        return any(result.status is Status.FAILED for results in self._results.values() for result in results)
 
-    def run_by_name(self, source: OnnxSource) -> None:
+    def results_on(self, backend: Loaded, *, has_run: bool) -> tuple[list[ResizeResult], str]:
+        """A back end's results once all trials are done, and why this machine kept any from running."""
+        results = self._results[backend]
+        if backend.runner is None and backend.isolate:
+            return self._by_name(backend), ""
+        if not has_run or self._inspector.cpu.runner is None or backend not in (*self._backends, *self._engines):
+            return results, ""
+        try:
+            results = self._on_engine(backend.builder) if backend.builder else results
+        except UnavailableError as error:
+            return [], f"its resizes were not run alone: {error}"
+        decided = {result.node for result in results}
+        unseen = [name for name in self._inspector.nested_resizes if name not in decided]
+        return [*results, *(ResizeResult(status=Status.NOT_DECIDED, node=name, cause=_NOT_RUN) for name in unseen)], ""
+
+    def _by_name(self, cpu: Loaded) -> list[ResizeResult]:
         """A file with plugin nodes runs nowhere here, but its resizes do. They pair with its ONNX source's by name."""
-        cpu = self._inspector.cpu
+        source = self._reference.source if isinstance(self._reference, LiveReference) else None
+        if not isinstance(source, OnnxSource):
+            return []
         by_name = {subgraph.name: subgraph for subgraph in self._inspector.resizes.subgraphs}
         calls = {call.location.path: call for call in source.run_resizes_alone()}
-        cpu.results.resizes += [
+        results = [
             ResizeResult(status=Status.NOT_RUN, node=name, cause="its sizes come from a part that can't run")
             for name, subgraph in by_name.items()
             if name not in calls and not subgraph.is_pooling
@@ -149,28 +167,22 @@ class ResizeCheck:
         for name, call in calls.items():
             subgraph = by_name.get(name)
             if subgraph and subgraph.entry and (run := run_alone(subgraph, call.input)):
-                result, _ = self._decide(Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim))), cpu)
-                cpu.results.resizes.append(result)
+                results.append(self._decide(Pair(ProbedCall.of(call), run, tuple(range(call.input.ndim))), cpu)[0])
+        return results
 
-    def _decide_on_engine(self, backend: Loaded) -> None:
+    def _on_engine(self, builder: TensorRT) -> list[ResizeResult]:
         """A build takes long, so one engine has every resize at every size that was tried."""
-        results, runs = backend.results, [pair.run for pair in self._waiting if pair.run.input is not None]
-        if results.was_prevented or backend.builder is None:
-            return
-        results.resizes += [result.model_copy() for result in self._settled]
+        results = list(self._settled)
         try:
-            with side_by_side(backend.builder, runs) as functions:
+            with side_by_side(builder, [pair.run for pair in self._waiting if pair.run.input is not None]) as functions:
                 remaining = iter(functions)
                 for pair in self._waiting:
                     function = pair.run.rerun if pair.run.input is None else next(remaining)
-                    results.resizes.append(decide(pair, function, self._precision))
-        except UnavailableError as error:
-            results.reason = f"its resizes were not run alone: {error}"
-        except HalfpixelError as error:
+                    results.append(decide(pair, function, self._precision))
+        except RunnerError as error:
             cause = f"the resizes don't run alone: {error}"
-            results.resizes += [
-                result_for(pair.source, pair.run, Status.NOT_DECIDED, cause=cause) for pair in self._waiting
-            ]
+            results += [result_for(pair.source, pair.run, Status.NOT_DECIDED, cause=cause) for pair in self._waiting]
+        return results
 
     def _all_open(self, calls: Sequence[ProbedCall], cause: str) -> list[ResizeResult]:
         """A result for each of the source's resizes, or for each of the graph's if the source has none."""
@@ -186,7 +198,7 @@ class ResizeCheck:
             # A folded resize is a constant, and has nothing to run.
             function = pair.run.rerun if pair.run.input is None else backend.isolate(pair.run)
             return decide(pair, function, self._precision), function
-        except HalfpixelError as error:
+        except (RunnerError, NoKernelError) as error:
             return result_for(pair.source, pair.run, Status.NOT_DECIDED, cause=str(error)), pair.run.rerun
 
     def _remember(self, trial: Trial, pairs: Sequence[Pair]) -> None:

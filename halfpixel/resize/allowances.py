@@ -142,6 +142,18 @@ SCORES_SHARE = 1 / 8
 _FLIPPED = {DType.F64: 0.0, DType.F32: 1e-3, DType.F16: 2e-2, DType.BF16: 1e-1}
 # An output counts as compared if this share of its values is.
 LEAST_COMPARED = 0.5
+# The size that stands for a jump between a number and a NaN or an infinity.
+TO_INFINITY = float(np.finfo(np.float32).max)
+# After a second look, one value in so many may pass its allowance, and none by more than this factor.
+_ONE_OUTLIER_IN, _FURTHEST_OUTLIER = 50, 3
+# The chance of a false alarm at which an output's largest error is weighed against the number of its values.
+_FALSE_ALARM = 1e-3
+# What ONNX Runtime's own kernels may lose beside those in float64, relative to a channel's largest value.
+_MOST_FOR_KERNELS = 0.01
+# A weight that is known only to within its step is moved by up to so many steps, which is four times its rounding.
+WEIGHT_DITHER = 2.0
+# A value may be off by so many times the root mean square of what that does to it.
+TIMES_WEIGHT_DITHER = 4
 
 
 def nudge_for(precision: DType) -> float:
@@ -177,9 +189,28 @@ def for_values(
     """How far floats of these `sizes` may be off. `difference` is the relative one of the resizes in front."""
     times = _TIMES_NOISE_IN_HALF if computed_in.is_half else _TIMES_NOISE
     scale = times * noise_scale(measured_in, computed_in) + _TIMES_DIFFERENCE * difference / nudge_for(measured_in)
-    # Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores.
-    last_place = sizes * computed_in.epsilon / 2 + computed_in.smallest
+    # Near zero a type's steps stop shrinking, which in float16 happens among ordinary scores. In the other types, a
+    # kernel may flush subnormal numbers.
+    least_step = computed_in.smallest if computed_in is DType.F16 else computed_in.smallest / computed_in.epsilon
+    last_place = sizes * computed_in.epsilon / 2 + least_step
     return np.asarray(noise * scale + times * last_place)
+
+
+def most_outliers(count: int) -> int:
+    """How many of an output's `count` values may pass their allowance, and still get a second look."""
+    return max(1, count // _ONE_OUTLIER_IN)
+
+
+def for_outliers(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """How far a few of so many values may be off, given their `first` allowance and that of a `second` measurement."""
+    # The largest of n normal samples grows with the root of ln n.
+    growth = math.sqrt(math.log(count / _FALSE_ALARM) / math.log(1 / _FALSE_ALARM))
+    return np.asarray(np.minimum(growth * np.maximum(first, second), _FURTHEST_OUTLIER * first))
+
+
+def for_inexact_kernels(largest: np.ndarray) -> np.ndarray:
+    """How far ONNX Runtime may be from itself with float64 kernels, given the `largest` size in each channel."""
+    return np.asarray(_MOST_FOR_KERNELS * largest)
 
 
 def capped(allowed: np.ndarray, largest: np.ndarray) -> np.ndarray:
@@ -221,6 +252,12 @@ def most_in_tail(count: int) -> int:
     return count // 200
 
 
+def most_filtered(rows: int, change: int, precision: DType) -> int:
+    """How many rows may be on one side only, where a nudge changes their number by up to so many."""
+    # Rows that come cancel those that go, so the change shows only a part of them.
+    return max(2 * change, most_flipped(rows, precision))
+
+
 def for_shape_guard(wanted: np.ndarray, longest: int) -> float:
     """An absolute tolerance for telling whether a graph took the source's branch. A check judges it more finely."""
     magnitudes = np.abs(wanted.astype(np.result_type(np.float32, wanted.dtype)))
@@ -241,6 +278,8 @@ _SAME_LAYER = {DType.F64: 1e-6, DType.F32: 2e-5, DType.F16: 1e-2, DType.BF16: 5e
 # Where it does however little noise it has. In float32 that leaves room for an approximated Sigmoid.
 _LEAST_LAYER = {DType.F64: 1e-6, DType.F32: 1e-5, DType.F16: 1.3e-3, DType.BF16: 1e-2}
 _TIMES_LAYER_NOISE_IN_HALF = 2
+# What weights that are rounded to 8 bits may come to in a deep network.
+ROUNDED_WEIGHTS_LAYER = 0.05
 
 
 def for_layer(noise: float | None, measured_in: DType, computed_in: DType, difference: float) -> float:

@@ -1,9 +1,10 @@
 """Half types for ONNX Runtime. Its CPU keeps float32 between nodes, and takes no bfloat16 array from NumPy."""
 
+import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.editing import cast_after, cast_before
-from halfpixel.graph.traversal import bodies_of
+from halfpixel.graph.traversal import all_nodes, bodies_of
 
 _NARROW, _WIDE = ir.DataType.BFLOAT16, ir.DataType.FLOAT
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -41,3 +42,20 @@ def emulated(model: ir.Model) -> ir.Model:
             if value.dtype in _HALVES:
                 cast_after(node, value, _WIDE, value.dtype)
     return model
+
+
+def widen(model: ir.Model) -> None:
+    """Put float32 wherever the model has a half type."""
+    values = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
+    for node in all_nodes(model):
+        values += node.outputs
+        for name, attribute in list(node.attributes.items()):
+            if name == "to" and attribute.value in _HALVES:
+                node.attributes[name] = ir.AttrInt64(name, _WIDE)
+            elif attribute.type is ir.AttributeType.TENSOR and attribute.value.dtype in _HALVES:
+                node.attributes[name] = ir.AttrTensor(name, ir.tensor(attribute.value.numpy().astype(np.float32)))
+    for value in values:
+        if value.dtype in _HALVES:
+            value.type = ir.TensorType(_WIDE)
+        if value.const_value is not None and value.const_value.dtype in _HALVES:
+            value.const_value = ir.tensor(value.const_value.numpy().astype(np.float32), name=value.name)

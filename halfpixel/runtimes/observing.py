@@ -47,6 +47,8 @@ class ValueObserver:
         model.graph.outputs.clear()
         model.graph.outputs.extend(values[name] for name in self._computed)
         RemoveUnusedNodesPass()(model)
+        for unused in [x for x in real_inputs(model.graph) if not x.uses()]:
+            model.graph.inputs.remove(unused)
         return OnnxRuntimeRunner(model, optimises=False)
 
 

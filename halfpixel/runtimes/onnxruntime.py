@@ -29,6 +29,7 @@ _LACKS = (
     "is under development",
 )
 _FATAL_ONLY = 4
+_FLOATS: dict[ir.DataType | None, DType] = {ir.DataType.from_numpy(each.numpy): each for each in DType if each.is_float}
 
 
 class NoKernelError(UnavailableError):
@@ -88,6 +89,8 @@ class OnnxRuntimeRunner:
         self.title = provider.title
         self.inputs = [str(value.name) for value in real_inputs(model.graph)]
         self.outputs = [str(value.name) for value in model.graph.outputs]
+        floats = [x for x in real_inputs(model.graph) if isinstance(x.type, ir.TensorType) and x.dtype in _FLOATS]
+        self.float_types = {str(x.name): _FLOATS[x.dtype] for x in floats}
         self._provider = provider
         self._optimises = optimises
         ends = (*model.graph.inputs, *model.graph.outputs)

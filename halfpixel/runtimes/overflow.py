@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from halfpixel.graph import subgraphs
 from halfpixel.graph.builder import NodeBuilder
-from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label
+from halfpixel.runtimes import half_types
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)
-_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_HALF = ir.DataType.FLOAT16
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class OverflowScan:
         ]
         self._nodes = {value: [value.producer(), *value.consumers()] for value in self._watched}
         self._patterns = patterns_of(model)
-        widen(model)
+        half_types.widen(model)
         builder = NodeBuilder("halfpixel_scan", model.opset_imports[""])
         sizes = [np.abs(builder.tensor(value)) for value in self._watched]
         # An infinity that the model means, as in a mask, is no overflow.
@@ -81,20 +81,3 @@ def patterns_of(model: ir.Model) -> dict[ir.Node, str]:
 
 def as_flags(patterns: Sequence[str]) -> str:
     return " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in patterns)
-
-
-def widen(model: ir.Model) -> None:
-    """Put float32 wherever the model has float16."""
-    values = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
-    for node in all_nodes(model):
-        values += node.outputs
-        for name, attribute in list(node.attributes.items()):
-            if name == "to" and attribute.value == _HALF:
-                node.attributes[name] = ir.AttrInt64(name, _FLOAT)
-            elif attribute.type is ir.AttributeType.TENSOR and attribute.value.dtype == _HALF:
-                node.attributes[name] = ir.AttrTensor(name, ir.tensor(attribute.value.numpy().astype(np.float32)))
-    for value in values:
-        if value.dtype == _HALF:
-            value.type = ir.TensorType(_FLOAT)
-        if value.const_value is not None and value.const_value.dtype == _HALF:
-            value.const_value = ir.tensor(value.const_value.numpy().astype(np.float32), name=value.name)

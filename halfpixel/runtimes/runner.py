@@ -1,12 +1,13 @@
 """The one interface through which a model runs: on ONNX Runtime's CPU or CUDA provider, or as an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import onnx_ir as ir
 
 from halfpixel.shapes.declaration import Declaration, Tensors
+from halfpixel.shapes.specs import DType
 
 
 class Runner(Protocol):
@@ -21,6 +22,10 @@ class Runner(Protocol):
 
     @property
     def outputs(self) -> Sequence[str]: ...
+
+    @property
+    def float_types(self) -> Mapping[str, DType]:
+        """The type of each input that takes floats."""
 
     def takes(self, feeds: Tensors) -> bool:
         """Whether it was made for inputs of these shapes."""

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ Tensors = dict[str, np.ndarray]
 # Stand-ins for a variable without a bound: a batch, and anything else.
 _SOME_BATCH = 2
 _SOME_LENGTH = 64
+# A first axis that starts here is a length, and no batch.
+_LEAST_LENGTH = 16
 # The bound that an error suggests for an axis that lacks one.
 _EXAMPLE_BOUND = 1024
 
@@ -88,6 +91,15 @@ class Declaration:
         """The variables by name, in the order in which they first appear."""
         return {variable.name: variable for variable in _variables(self.specs.values())}
 
+    @property
+    def batches(self) -> list[str]:
+        """The variables that count a batch: they start low, and are only on first axes that are no image's height."""
+        lengths = set()
+        for spec in self.specs.values():
+            is_one_image = spec.dtype is DType.U8 and spec.rank in (2, 3)
+            lengths |= {dim.variable.name for dim in spec.dims[0 if is_one_image else 1 :] if dim.variable}
+        return [name for name, each in self.variables.items() if name not in lengths and each.low < _LEAST_LENGTH]
+
     def values_of(self, tensors: Tensors) -> Values:
         """The variables' values in these inputs, which must fit the declaration."""
         values: Values = {}
@@ -132,7 +144,7 @@ class Declaration:
         return values
 
     def samples(self) -> list[Values]:
-        """The sizes to try, each once: preferred, smallest and largest, then awkward ones that are odd or lopsided."""
+        """The sizes to try, each once: preferred, smallest, largest, odd, and each pair of axes in each order."""
         low = self.smallest()
         high = self.largest()
         for name, variable in self.variables.items():
@@ -140,20 +152,41 @@ class Declaration:
             if variable.high is None:
                 low[name] = max(variable.low, self._stand_in(variable) // 2)
 
-        odd = {}
-        lopsided = {}
+        odd, lopsided = {}, {}
         for position, name in enumerate(low):
             third_of_the_way = (2 * low[name] + high[name]) // 3
             # The offset keeps variables with the same range unequal.
             odd[name] = min((third_of_the_way + 2 * position) | 1, high[name])
-            nearly_smallest = min(low[name] + 1, high[name])
-            lopsided[name] = nearly_smallest if position % 2 else odd[name]
+            is_short = len(low) > 1 and (len(low) - position) % 2
+            lopsided[name] = min(low[name] + 1, high[name]) if is_short else odd[name]
 
-        samples = []
-        for values in (self.preferred(), low, high, odd, lopsided):
-            if values not in samples:
-                samples.append(values)
-        return samples
+        samples = [self.preferred(), low, high, odd, lopsided]
+        for longer, shorter in self._axis_pairs():
+            if not any(_length(longer, values) > _length(shorter, values) for values in samples):
+                samples += _in_order(longer, shorter, lopsided, odd, high)
+        return _distinct(samples)
+
+    def runnable_samples(self) -> list[Values]:
+        """The samples, shrunk to fit in memory. An axis that none then has at its longest gets a sample of its own."""
+        samples = [self.runnable(values) for values in self.samples()]
+        shortest = self.runnable({name: min(values[name] for values in samples) for name in self.variables})
+        for name, longest in self.largest().items():
+            if all(values[name] < longest for values in samples) and self.fits_a_trial(shortest | {name: longest}):
+                samples.append(shortest | {name: longest})
+        return _distinct(samples)
+
+    def _axis_pairs(self) -> list[tuple[Dim, Dim]]:
+        """Each two axes of one input that vary on their own, in both orders. A batch is compared with no length."""
+        pairs: list[tuple[Dim, Dim]] = []
+        for spec in self.specs.values():
+            lengths = [dim for dim in spec.dims if dim.variable and dim.variable.name not in self.batches]
+            pairs += [(a, b) for a, b in permutations(lengths, 2) if a.variable != b.variable]
+        return pairs
+
+    def fits_a_trial(self, values: Values) -> bool:
+        """Whether a check makes up inputs this large."""
+        sizes = (math.prod(spec.shape_at(values)) * spec.dtype.numpy.itemsize for spec in self.specs.values())
+        return sum(sizes) <= MAX_TRIAL
 
     def elements(self, values: Values) -> int:
         """How many elements the inputs have in all."""
@@ -162,7 +195,7 @@ class Declaration:
     def runnable(self, values: Values) -> Values:
         """These sizes, or smaller declared ones if they would take too much memory. The widest range shrinks first."""
         values, smallest = dict(values), self.smallest()
-        while self.elements(values) > MAX_TRIAL and values != smallest:
+        while not self.fits_a_trial(values) and values != smallest:
             name = max(values, key=lambda name: values[name] / smallest[name])
             values[name] = max(smallest[name], values[name] * 3 // 4)
         self._require_room(values)
@@ -202,16 +235,35 @@ class Declaration:
                     )
 
     def _stand_in(self, variable: Variable) -> int:
-        """A value for a variable without a bound. One that appears only on first axes is taken for a batch."""
+        """A value for a variable without a bound."""
         if variable.preferred:
             return variable.preferred
-        is_batch = all(dim.variable != variable for spec in self.specs.values() for dim in spec.dims[1:])
-        return max(variable.low, _SOME_BATCH if is_batch else _SOME_LENGTH)
+        return max(variable.low, _SOME_BATCH if variable.name in self.batches else _SOME_LENGTH)
 
 
 def as_identifier(name: str) -> str:
     """A dimension's name as a declaration can write it. Exporters use any text, such as `p2o.DynamicDimension.0`."""
     return re.sub(r"\W|^(?=\d)", "_", name)
+
+
+def _length(dim: Dim, values: Values) -> int:
+    assert dim.variable is not None
+    return int(dim.at(values[dim.variable.name]))
+
+
+def _in_order(longer: Dim, shorter: Dim, short: Values, odd: Values, high: Values) -> list[Values]:
+    """A sample in which one axis is longer than another, if their ranges allow that. It is near the odd one."""
+    assert longer.variable is not None and shorter.variable is not None
+    long_name, short_name, low = longer.variable.name, shorter.variable.name, shorter.variable.low
+    for least in (min(short[short_name], odd[short_name]), min(low + 1, high[short_name]), low):
+        for most in (odd[long_name], (odd[long_name] + high[long_name]) // 2, high[long_name]):
+            if longer.at(most) > shorter.at(least):
+                return [odd | {long_name: most, short_name: least}]
+    return []
+
+
+def _distinct(samples: Iterable[Values]) -> list[Values]:
+    return list({tuple(values.items()): values for values in samples}.values())
 
 
 def _variables(specs: Iterable[TensorSpec]) -> list[Variable]:

@@ -55,6 +55,11 @@ class BranchPath:
         """The path before any decision, with the preferred sizes as its witness."""
         return cls(algebra, True, algebra.witness(True) or {})
 
+    @classmethod
+    def only(cls, algebra: Algebra, sizes: Values) -> BranchPath:
+        """A path of which just these sizes are known."""
+        return cls(algebra, algebra.only(sizes), sizes)
+
     @property
     def freezes_size(self) -> bool:
         """Whether the code has needed a size as a plain number."""

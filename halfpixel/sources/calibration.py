@@ -9,7 +9,7 @@ from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.sources.examples import INPUT_SUFFIXES, sets_of
+from halfpixel.sources.examples import INPUT_SUFFIXES, named_sets_of
 from halfpixel.sources.source import Source
 
 
@@ -37,7 +37,7 @@ class Calibration:
     def inputs(self, source: Source) -> Iterator[tuple[float, Tensors]]:
         """Each set of inputs, with the share of the files that came before it."""
         for number, path in enumerate(self.paths):
-            given = sets_of(path)
+            given = named_sets_of(path).values()
             with located(f"calibrating on {path}"):
                 sets = list(map(source.fitted, given))
             yield from ((number / len(self.paths), inputs) for inputs in sets)

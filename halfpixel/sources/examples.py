@@ -21,17 +21,21 @@ INPUT_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
 Examples = Mapping[str, object] | tuple[object, ...]
 
 
-def sets_of(example_inputs: object) -> list[Examples]:
-    """The API's `example_inputs` as whole sets of inputs. A path, or a list of paths, is read."""
+def named_sets_of(example_inputs: object) -> dict[str, Examples]:
+    """The API's `example_inputs` as whole sets of inputs. Paths are read, and each of their sets is named after one."""
     if example_inputs is None:
-        return []
+        return {}
     if isinstance(example_inputs, Mapping):
-        return [example_inputs]
+        return {"": example_inputs}
     items = tuple(example_inputs) if isinstance(example_inputs, list | tuple) else (example_inputs,)
-    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    paths = [files.expanded(item) for item in items if isinstance(item, str | os.PathLike)]
     if not items or len(paths) < len(items):
-        return [items]
-    return [inputs for path in paths for inputs in _read(path)]
+        return {"": items}
+    named: dict[str, Examples] = {}
+    for path in paths:
+        sets = _read(path)
+        named |= {f"{path}, set {number}" if sets[1:] else str(path): inputs for number, inputs in enumerate(sets, 1)}
+    return named
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -16,7 +16,9 @@ from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.operators import Location, MarkedResize
 from halfpixel.graph.values import label
 from halfpixel.resize import allowances
+from halfpixel.runtimes.dithering import dithering_results
 from halfpixel.runtimes.observing import BranchObserver, inner_tensors
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.onnx.formula import replace_with_formula
 from halfpixel.sources.onnx.model import OnnxSource
@@ -33,6 +35,7 @@ class ExportedGraph:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._bare = source.model if isinstance(source, PreprocessedSource) else source
+        self._dithered: dict[float, OnnxRuntimeRunner] = {}
 
     def resizes_in_branches(self, inputs: Tensors) -> list[ObservedCall]:
         """The resizes of each branch and loop, whether or not these inputs take it."""
@@ -54,6 +57,16 @@ class ExportedGraph:
         model, _ = self._exported
         for node, tensor in inner_tensors(model, fed):
             yield Location(label(node)), tensor
+
+    @property
+    def model(self) -> ir.Model:
+        return self._exported[0]
+
+    def run_dithered(self, fed: Tensors, share: float) -> Tensors:
+        """The outputs, when each node's result is moved at random by up to this share of it."""
+        if share not in self._dithered:
+            self._dithered[share] = dithering_results(self.model, share)
+        return self._dithered[share].run(fed)
 
     def fed(self, inputs: Tensors) -> Tensors:
         """The inputs as the model gets them, behind its pipeline if it has one."""

@@ -10,7 +10,7 @@ from halfpixel.errors import HalfpixelError, located, suggest
 from halfpixel.shapes.notation import is_by_name, parse_shape, parse_shapes
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.constants import Constants, parse_constants
-from halfpixel.sources.examples import Examples, as_array, sets_of
+from halfpixel.sources.examples import Examples, as_array, named_sets_of
 from halfpixel.sources.images import ImageFile
 
 Output = TypeVar("Output")
@@ -25,20 +25,24 @@ class Request:
     Attributes:
         examples: The first set of example inputs, which the export is traced on.
         further_examples: The other sets, which only a check runs.
+        example_names: The file that each set was read from, if all were.
         shapes: The declared shapes.
         input_names: New names for the first inputs, in order.
         output_names: New names for the first outputs, in order.
         keep_outputs: The only outputs that count, by the model's own names. They are picked before they are renamed.
+        compared_outputs: The only outputs that a check compares, if it is told. The source still has the others.
         constants: The inputs that are pinned. Whatever goes by position counts only the others.
         artefact_inputs: The inputs of an artefact under check. They stand in for shapes that aren't declared.
     """
 
     examples: Examples | None = None
     further_examples: tuple[Examples, ...] = ()
+    example_names: tuple[str, ...] = ()
     shapes: Shapes | None = None
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
     keep_outputs: tuple[str, ...] = ()
+    compared_outputs: tuple[str, ...] = ()
     constants: Constants = field(default_factory=dict)
     artefact_inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
 
@@ -53,10 +57,12 @@ class Request:
         keep_outputs: Sequence[str] | None = None,
     ) -> Request:
         """The API's arguments of these names, in any form that the manual allows. Input files are read here."""
-        sets = sets_of(example_inputs)
+        named_sets = named_sets_of(example_inputs)
+        sets = list(named_sets.values())
         return cls(
             examples=sets[0] if sets else None,
             further_examples=tuple(sets[1:]),
+            example_names=tuple(filter(None, named_sets)),
             shapes=None if shapes is None else _parsed(shapes),
             input_names=as_names(input_names),
             output_names=as_names(output_names),

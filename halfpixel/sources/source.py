@@ -15,6 +15,7 @@ from halfpixel.graph.operators import Location
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, narrowest
+from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.examples import Examples
 from halfpixel.sources.export import Export
 from halfpixel.sources.interface import Interface, named, renamed, without_pinned
@@ -64,6 +65,14 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class Dither:
+    """Random noise from this `seed` on each inner float, of up to this `share` of it."""
+
+    share: float
+    seed: int
+
+
+@dataclass(frozen=True)
 class Observer:
     """Is told what a source computes on its way. Each part may be left out.
 
@@ -73,6 +82,8 @@ class Observer:
         ranking: Is told of each ranking, where the framework shows them. It may return other indices.
         compared: Changes the floats that are about to be compared with something, where the framework shows that.
         inputs: Changes the inputs as the model gets them, behind its pipeline if it has one.
+        dither: Moves the result of each operator, in a source that `can_dither`.
+        redraws: Whether the source draws other random numbers than in a plain run, where it would repeat them.
     """
 
     resize: Callable[[ObservedCall], np.ndarray | None] | None = None
@@ -80,6 +91,8 @@ class Observer:
     ranking: Callable[[Ranking], np.ndarray | None] | None = None
     compared: Callable[[np.ndarray], np.ndarray] | None = None
     inputs: Callable[[Tensors], Tensors] | None = None
+    dither: Dither | None = None
+    redraws: bool = False
 
     def told_of(self, call: ObservedCall) -> np.ndarray:
         """Tell of a resize, and return the result that the source goes on with."""
@@ -153,6 +166,15 @@ class Source(ABC):
     def checks_indices(self) -> bool:
         """Whether an index that is out of range only makes it raise, so that trying shows which integers it takes."""
         return False
+
+    @property
+    def can_dither(self) -> bool:
+        """Whether an observer can move the results of its operators."""
+        return False
+
+    def branch_paths(self) -> Sequence[BranchPath]:
+        """The declared sizes that take each side of its branches on sizes. Finding them may take a trace."""
+        return []
 
     @property
     def hides_resizes(self) -> bool:

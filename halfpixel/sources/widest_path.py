@@ -30,10 +30,20 @@ class Attempt(Generic[Result]):
     error: ExportError | None
 
 
+@dataclass(frozen=True)
+class WidestPath(Generic[Result]):
+    """The `trace` to export and its `path`, `guards` on the other paths, and `all_paths` if there are several."""
+
+    trace: Result
+    path: BranchPath
+    guards: Sequence[ShapeGuard]
+    all_paths: Sequence[BranchPath]
+
+
 def widest_path(
     source: Source, trace: Callable[[PathRecorder], Result], current_line: Callable[[], str]
-) -> tuple[Result, BranchPath, list[ShapeGuard]]:
-    """The trace to export, its path, and sizes that take the others. `trace` runs the model's code down a path."""
+) -> WidestPath[Result]:
+    """Trace the source down each of its paths. `trace` runs the model's code down one."""
 
     def attempt(path: BranchPath) -> Attempt[Result]:
         recorder = PathRecorder(path, current_line)
@@ -58,7 +68,7 @@ def widest_path(
         refusal = branches.refusal([widest.path, other.path], "and its branches give different results")
         guards += [ShapeGuard(refusal, sizes) for sizes in _spread(other.path)]
     assert widest.result is not None
-    return widest.result, widest.path, guards
+    return WidestPath(widest.result, widest.path, guards, [each.path for each in attempts] if attempts[1:] else [])
 
 
 def _require_no_failure(source: Source, attempts: Sequence[Attempt[Result]], paths: Sequence[BranchPath]) -> None:

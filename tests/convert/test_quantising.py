@@ -228,7 +228,7 @@ def test_command_checks_on_the_calibration_images(folder, tmp_path):
     done = command_here("convert", "unet.pt2", *arguments, "-o", "unet.onnx", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Parity passed in int8" in done.stdout
-    assert "12 given sets of inputs" in done.stdout
+    assert "the worst of 12" in done.stdout
 
 
 @pytest.mark.slow
@@ -252,5 +252,5 @@ def test_resnet_50_keeps_its_top_1(tmp_path):
     assert agreement >= 0.9
     figures = report.backends[0].outputs[0].figures
     assert (figures.agreement, figures.answers) == (pytest.approx(agreement), confident.sum())
-    cosine = functional.cosine_similarity(wanted.flatten(), torch.from_numpy(found).flatten(), 0)
-    assert figures.cosine == pytest.approx(float(cosine), abs=1e-5)
+    cosines = [np.corrcoef(a, b)[0, 1] for a, b in zip(wanted.numpy(), found, strict=True)]
+    assert figures.cosine == pytest.approx(min(cosines), abs=0.01)

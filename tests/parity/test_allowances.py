@@ -9,6 +9,7 @@ from torch.nn.functional import adaptive_avg_pool1d, interpolate
 
 import halfpixel
 from halfpixel.parity.reference.loading import NamedSource
+from halfpixel.parity.reference.rounding import Effort
 from halfpixel.sources.request import Request
 from tests.parity.support import LETTERBOX, Function, check, converted_from, exported
 from tests.support import parsed
@@ -115,8 +116,9 @@ def test_artefacts_resize_has_no_say_in_the_noise():
     def in_bfloat16(x):
         return interpolate(torch.from_numpy(x).bfloat16(), scale_factor=2.0).float().numpy()
 
-    own, changed = trial.reruns.thorough, trial.reruns.with_results({0: in_bfloat16}).reruns.thorough
-    np.testing.assert_array_equal(changed.noise["output"].values, own.noise["output"].values)
+    changed = trial.reruns.with_results({0: in_bfloat16}).reruns.noise(Effort.THOROUGH)
+    (again,) = source.open({}, only_given=False, seed=0).trials()
+    np.testing.assert_array_equal(changed["output"].values, again.reruns.noise(Effort.THOROUGH)["output"].values)
 
 
 class TestIntegersAndBooleans:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import interpolate, max_pool2d
 
 import halfpixel
+from halfpixel.parity.reference.rounding import Effort
 from tests.parity.support import Function, check, exported
 from tests.support import command, parsed
 
@@ -71,7 +72,7 @@ class TestValues:
             return x.exp()
 
         (trial,) = halfpixel.record(Function(guarded), shapes="f32[1,3,20,20] in 0..1").trials()
-        assert 1e-7 < trial.reruns.noise["output"].values.max() < 1e-5
+        assert 1e-7 < trial.reruns.noise(Effort.USUAL)["output"].values.max() < 1e-5
 
 
 class TestSizes:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn.functional import interpolate
 
 import halfpixel
+from halfpixel.errors import RunnerError
 from halfpixel.testing import assert_parity
 from tests.parity.support import Function, check, converted_from, exported
 from tests.support import command, parsed
@@ -31,7 +32,7 @@ class TestOutputs:
     def test_output_that_was_never_compared_leaves_the_verdict_open(self):
         report = check(parsed(HALF_NAN), parsed(HALF_NAN))
         assert (report.status, report.passed) == ("not decided", False)
-        assert str(report).startswith("Parity is not decided: output 'z' was never compared")
+        assert str(report).startswith("Parity is not decided: output 'z' was not compared on random input 9")
         assert 'errors="1"' in report.to_junit()
         assert "--outputs" in report.remedy
         assert check(parsed(HALF_NAN), parsed(HALF_NAN), outputs=["y"]).passed
@@ -145,9 +146,9 @@ class TestWithoutANode:
 
 def test_error_in_a_probe_leaves_its_resize_open(monkeypatch):
     def refuse(*arguments):
-        raise halfpixel.HalfpixelError("out of memory")
+        raise RunnerError("no such kernel")
 
     monkeypatch.setattr("halfpixel.runtimes.observing.SubgraphRun.rerun", refuse)
     call = {"framework": "opencv", "input": "f32[8,8,3]", "dsize": [5, 5]}
     report = check(call, halfpixel.to_onnx(call))
-    assert (report.status, "out of memory" in report.cause) == ("not decided", True)
+    assert (report.status, "no such kernel" in report.cause) == ("not decided", True)

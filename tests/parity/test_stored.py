@@ -9,6 +9,7 @@ import pytest
 import halfpixel
 from halfpixel import Report
 from halfpixel.parity.reference.recording import Recording
+from halfpixel.parity.reference.rounding import Effort
 from tests.support import ROOT, SEGMENTER
 
 STORED = ROOT / "fixtures" / "stored"
@@ -85,7 +86,7 @@ def test_recording_loses_nothing_when_it_is_opened(path, tmp_path):
 
 def test_format_2_holds_the_noise_and_the_near_ties():
     (trial,) = Recording.load(STORED / "format-2.recording").trials()
-    assert 0 < trial.reruns.noise["scores"].values.max() < 1e-5
+    assert 0 < trial.reruns.noise(Effort.USUAL)["scores"].values.max() < 1e-5
     assert 0 < np.mean(trial.reruns.jumps(2**-4).sizes["classes"] > 0) < 0.5
     assert check(STORED / "format-2.recording", STORED / "format-2.classes.onnx").passed
 

@@ -86,12 +86,12 @@ class TestFeeding:
         )
         halfpixel.to_tensorrt(model, shapes=["f32[4,4]", "s64[2] in 3..9"]).save("a.engine")
         trials = [output.trial for output in assert_parity(model, "a.engine").backends[0].outputs]
-        assert {"seeded 4x4, [3,3]", "seeded 4x4, [9,9]"} <= set(trials)
+        assert {"random input 4x4, [3,3]", "random input 4x4, [9,9]"} <= set(trials)
 
     def test_each_profile_serves_its_own_sizes(self, machine):
         engine = halfpixel.to_tensorrt(RANGED, profiles=["f32[1,3,32,37]", "f32[2..4,3,33..64,37]"])
         trials = {output.trial for output in assert_parity(RANGED, engine).backends[0].outputs}
-        assert {"seeded 1x3x32x37", "seeded 4x3x64x37"} <= trials
+        assert {"random input 1x3x32x37", "random input 4x3x64x37"} <= trials
 
     def test_varying_graph_gets_a_profile_from_fixed_shapes(self):
         assert "--minShapes=input:2x3x40x37" in halfpixel.to_tensorrt(RANGED, profiles=["f32[2,3,40,37]"]).trtexec()

@@ -18,14 +18,16 @@ _LISTED = 5
 
 @dataclass(frozen=True)
 class Cost:
-    """The noise that a node adds, as a share of the output or of its own result."""
+    """The noise that a node of some module adds, as a share of the output or of its own result."""
 
-    node: ir.Node
+    node: str
+    module: str
+    is_learned: bool
     noise: float
 
     def __str__(self) -> str:
-        module = f" in {module_path(self.node)}" if module_path(self.node) else ""
-        return f"'{label(self.node)}'{module} adds {self.noise:.1%}"
+        module = f" in {self.module}" if self.module else ""
+        return f"'{self.node}'{module} adds {self.noise:.1%}"
 
 
 def costs(model: ir.Model, feeds: Tensors, compare: Callable[[ir.Model, Tensors], Layers]) -> list[Cost]:
@@ -35,7 +37,8 @@ def costs(model: ir.Model, feeds: Tensors, compare: Callable[[ir.Model, Tensors]
     found = _added_by_layers(ablation.model, compare(ablation.model, ablation.switched(feeds)).distances)
     for readers, noise in islice(ablation.costliest(), _LISTED):
         found |= {node: max(found.get(node, 0), noise) for node in readers}
-    return sorted((Cost(node, noise) for node, noise in found.items()), key=lambda cost: -cost.noise)[:_LISTED]
+    costliest = sorted(found, key=lambda node: -found[node])[:_LISTED]
+    return [Cost(label(node), module_path(node), node.op_type in LEARNED, found[node]) for node in costliest]
 
 
 def _added_by_layers(model: ir.Model, distances: Mapping[ir.Node, float]) -> dict[ir.Node, float]:

@@ -1,9 +1,9 @@
-"""Judge a quantised output by its figures, over all of its trials together."""
+"""An output's figures, and the least that those of a quantised one may be."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.parity.report.results import Figures
@@ -12,22 +12,11 @@ from halfpixel.similarity import Tally
 
 @dataclass(frozen=True)
 class Floors:
-    """The least that each figure may be. docs/precision.md has the reasons for the defaults."""
+    """The least that each figure of one output may be."""
 
-    cosine: float = 0.98
-    snr: float = 14.0
-    agreement: float = 0.9
-
-    @classmethod
-    def parse(cls, cosine: float | None, snr: float | None, agreement: float | None) -> Floors:
-        given = {"cosine": cosine, "snr": snr, "agreement": agreement}
-        stated = {name: value for name, value in given.items() if value is not None}
-        for name, value in stated.items():
-            if not (isinstance(value, int | float) and math.isfinite(value) and (name == "snr" or -1 <= value <= 1)):
-                raise HalfpixelError(
-                    f"min_{name} must be a number{'' if name == 'snr' else ' up to 1'}, and is {value!r}"
-                )
-        return cls(**stated)
+    cosine: float
+    snr: float
+    agreement: float
 
     @property
     def for_one_layer(self) -> float:
@@ -52,8 +41,40 @@ class Floors:
         return [f"its {name} is {value:.3g}{unit}, below {floor:g}{unit}" for name, value, floor, unit in low]
 
 
-def figures_of(tally: Tally) -> Figures:
-    measure = tally.kind.value if tally.kind and tally.agreement is not None else ""
+# docs/precision.md has the reasons for these.
+_DEFAULT = Floors(cosine=0.98, snr=14.0, agreement=0.9)
+_FOR_LOW_LOGITS = Floors(cosine=0.75, snr=3.0, agreement=0.9)
+
+
+@dataclass(frozen=True)
+class GivenFloors:
+    """The floors that the user has set."""
+
+    cosine: float | None = None
+    snr: float | None = None
+    agreement: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.stated.items():
+            is_number = isinstance(value, int | float) and math.isfinite(value)
+            if not (is_number and (name == "snr" or -1 <= value <= 1)):
+                raise HalfpixelError(
+                    f"min_{name} must be a number{'' if name == 'snr' else ' up to 1'}, and is {value!r}"
+                )
+
+    @property
+    def stated(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def for_output(self, tally: Tally) -> Floors:
+        """These, and for the others the defaults for such an output."""
+        return replace(_FOR_LOW_LOGITS if tally.has_low_logits else _DEFAULT, **self.stated)
+
+
+def figures_of(tally: Tally, answers: Tally | None = None) -> Figures:
+    """A tally's figures. The agreement is that of `answers`, if it is given."""
+    answers = answers or tally
+    measure = answers.kind.value if answers.kind and answers.agreement is not None else ""
     return Figures(
-        cosine=tally.cosine, snr=tally.snr, measure=measure, agreement=tally.agreement, answers=tally.answers
+        cosine=tally.cosine, snr=tally.snr, measure=measure, agreement=answers.agreement, answers=answers.answers
     )

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from halfpixel.graph.operators import Location
 from halfpixel.graph.traversal import contributors, downstream
 from halfpixel.graph.values import label, real_inputs
 from halfpixel.parity.report.results import LayerResult
-from halfpixel.parity.resizes.fingerprints import Fingerprint
+from halfpixel.parity.resizes.fingerprints import Fingerprint, nearest_of
 from halfpixel.resize import allowances
 from halfpixel.runtimes.observing import inner_tensors
 from halfpixel.shapes.declaration import Tensors
@@ -64,47 +62,51 @@ class Layers:
     ) -> None:
         self._model = model
         self._trace = trace
-        by_size = defaultdict(list)
-        for position, traced in enumerate(trace):
-            by_size[math.prod(traced.tensor.shape)].append(position)
-        sums = {size: np.array([trace[at].tensor.sums for at in positions]) for size, positions in by_size.items()}
+        sizes = {math.prod(traced.tensor.shape) for traced in trace}
+        carrying = downstream(real_inputs(model.graph))
+        results = [
+            (node, Fingerprint.of(tensor), tensor.dtype == bool)
+            for node, tensor in inner_tensors(model, feeds)
+            if node.outputs[0] in carrying and tensor.size in sizes
+        ]
+        positions = nearest_of([own for _, own, _ in results], [traced.tensor for traced in trace])
 
         self._twins = []
-        carrying = downstream(real_inputs(model.graph))
-        for node, tensor in inner_tensors(model, feeds):
-            if node.outputs[0] not in carrying or tensor.size not in sums:
-                continue
-            own = Fingerprint.of(tensor)
-            position = by_size[tensor.size][int(np.linalg.norm(sums[tensor.size] - own.sums, axis=1).argmin())]
+        for (node, own, is_boolean), position in zip(results, positions, strict=True):
             traced = trace[position]
             distance = own.distance(traced.tensor)
             allowed = allowances.for_layer(traced.noise, traced.measured_in, precision, difference)
             # Zeros are like any other zeros, and confirm nothing.
-            if own.sums.any() or (distance > allowed and tensor.dtype != bool):
+            if own.sums.any() or (distance > allowed and not is_boolean):
                 self._twins.append(_Twin(node, own, position, distance, is_same=distance <= allowed))
+        self._same = {twin.node: twin for twin in self._twins if twin.is_same}
+        self._claimed = {trace[twin.position].tensor.sums.tobytes() for twin in self._same.values()}
 
-    def first_difference(self, outputs: Collection[str]) -> tuple[ir.Node, Location] | None:
+    def first_difference(
+        self, outputs: Collection[str], likely: Collection[ir.Node] = ()
+    ) -> tuple[ir.Node, Location] | None:
         """The first node on the way to these outputs whose result is not the source's, and its place in the source.
 
         An exporter splits and fuses operators, so many nodes have no twin even in a right graph. Such a node leads to
         a later one that has. So the culprit is the first that leads to none, or that narrowly misses a tensor of the
-        source for which no other node stands: a norm or a residual sum further on may hide what it did.
+        source for which no other node stands: a norm or a residual sum further on may hide what it did. The
+        `likely` nodes go first, if their results differ at all.
         """
         on_the_way = contributors(value for value in self._model.graph.outputs if value.name in outputs)
-        same = [twin for twin in self._twins if twin.is_same]
-        cleared = contributors(twin.node.outputs[0] for twin in same)
+        cleared = contributors(node.outputs[0] for node in self._same)
         nearest = {twin.position: twin for twin in sorted(self._twins, key=lambda twin: -twin.distance)}
 
         def is_wrong(twin: _Twin) -> bool:
             misses_narrowly = twin.distance < allowances.NEAR_MISS and nearest[twin.position].distance == twin.distance
             return twin.node in on_the_way and not twin.is_same and (misses_narrowly or twin.node not in cleared)
 
-        wrong = [twin for twin in self._twins if is_wrong(twin)]
+        wrong = [twin for twin in self._twins if twin.node in likely and twin.node in on_the_way and not twin.is_same]
+        wrong += filter(is_wrong, self._twins)
         # Small scores beside large boxes may be wrong, and the Concat of the two still be near enough.
         joined = {value.producer() for node in on_the_way if node.op_type == "Concat" for value in node.inputs if value}
         hidden = [twin for twin in reversed(self._twins) if twin.node in joined and not twin.is_same]
-        culprit = next((twin for twin in (*wrong, *hidden) if self._can_be_blamed(twin, same)), None)
-        return None if culprit is None else (culprit.node, self._trace[self._place_of(culprit, same)].location)
+        culprit = next((twin for twin in (*wrong, *hidden) if self._can_be_blamed(twin)), None)
+        return None if culprit is None else (culprit.node, self._trace[self._place_of(culprit)].location)
 
     @property
     def distances(self) -> dict[ir.Node, float]:
@@ -131,25 +133,26 @@ class Layers:
             results.append(LayerResult(module=module, node=label(twin.node), error=twin.distance, cosine=cosine))
         return results
 
-    def _can_be_blamed(self, twin: _Twin, same: Sequence[_Twin]) -> bool:
+    def _can_be_blamed(self, twin: _Twin) -> bool:
         """A node that only moves values is blamed only if the source's next tensor has its shape."""
         if twin.node.op_type not in _MOVES:
             return True
-        following = self._following(twin, same)
+        following = self._following(twin)
         return following is not None and self._trace[following].tensor.shape == twin.own.shape
 
-    def _place_of(self, twin: _Twin, same: Sequence[_Twin]) -> int:
+    def _place_of(self, twin: _Twin) -> int:
         """Where a wrong node belongs in the trace. A result that is far off may be nearest to any tensor."""
-        following = None if twin.distance < allowances.NEAR_MISS else self._following(twin, same)
+        following = None if twin.distance < allowances.NEAR_MISS else self._following(twin)
         return twin.position if following is None else following
 
-    def _following(self, twin: _Twin, same: Sequence[_Twin]) -> int | None:
+    def _following(self, twin: _Twin) -> int | None:
         """The position of the first tensor after those that the node reads, for which no right node stands."""
-        reads = [other for other in same if other.node.outputs[0] in twin.node.inputs]
+        reads = [self._same[node] for node in twin.node.predecessors() if node in self._same]
         if not reads:
             return None
-        claimed = {self._trace[other.position].tensor.sums.tobytes() for other in same}
         later = range(max(other.position for other in reads) + 1, len(self._trace))
         size = math.prod(twin.own.shape)
         tensors = ((position, self._trace[position].tensor) for position in later)
-        return next((at for at, x in tensors if math.prod(x.shape) == size and x.sums.tobytes() not in claimed), None)
+        return next(
+            (at for at, x in tensors if math.prod(x.shape) == size and x.sums.tobytes() not in self._claimed), None
+        )

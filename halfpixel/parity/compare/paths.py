@@ -10,10 +10,12 @@ from halfpixel.graph.precision import data_values, is_quantised, precision_of
 from halfpixel.graph.traversal import contributors
 from halfpixel.graph.values import label
 from halfpixel.parity.compare.approximations import APPROXIMATED
+from halfpixel.runtimes.float64_kernels import INEXACT
 from halfpixel.shapes.specs import DType
 
 _RANKINGS = ("TopK", "NonMaxSuppression")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ArgMax", "ArgMin", "Hardmax", "NonZero")
+_FILTERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 _ROUNDINGS = ("Round", "Floor", "Ceil", "Sign", "Mod", "QuantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -27,6 +29,8 @@ class Path:
         nodes: Their names, if they are known.
         can_jump: Whether one of them turns a small change of a float into a large one.
         is_ranked: Whether one picks rows by a score.
+        filters: Whether one keeps only some rows, so that a length hangs on data.
+        inexact_kernels: The operators among them whose float32 kernels in ONNX Runtime lose many digits.
         approximates: Whether a runtime approximates one.
         is_quantised: Whether one computes on quantised values.
     """
@@ -36,6 +40,8 @@ class Path:
     nodes: frozenset[str] | None = None
     can_jump: bool = True
     is_ranked: bool = True
+    filters: bool = True
+    inexact_kernels: frozenset[str] = frozenset()
     approximates: bool = False
     is_quantised: bool = False
 
@@ -55,6 +61,8 @@ def paths_of(model: ir.Model) -> dict[str, Path]:
             nodes=frozenset(map(label, nodes)),
             can_jump=any(map(_can_jump, on_data)),
             is_ranked=any(node.op_type in _RANKINGS for node in on_data),
+            filters=any(node.op_type in _FILTERS or node.domain for node in nodes),
+            inexact_kernels=frozenset(node.op_type for node in on_data if node.op_type in INEXACT),
             approximates=any(node.op_type in APPROXIMATED for node in nodes),
             is_quantised=is_quantised(nodes),
         )

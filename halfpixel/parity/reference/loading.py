@@ -53,15 +53,15 @@ class NamedSource:
         if isinstance(source, Recording):
             if self.request.states_inputs or self.request.constants or self.preprocess is not None:
                 raise HalfpixelError("a recording has its own inputs, shapes and preprocessing; give those to record")
-            return source.for_check(only_given=only_given)
+            return source.only_given() if only_given else source
         if not isinstance(source, Source):
             source = load(
                 source, replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept), self.preprocess
             )
-        reference = LiveReference(source, only_given=only_given, seed=seed)
+        notes = []
         if kept and not self.is_loaded:
-            reference.notes.append(f"the file was made to keep only {', '.join(kept)}, so no other output is compared")
-        return reference
+            notes.append(f"the file was made to keep only {', '.join(kept)}, so no other output is compared")
+        return LiveReference(source, only_given=only_given, seed=seed, notes=notes)
 
     def converting_command(self, reference: Reference) -> str:
         """How to convert it: a command where all that was given has a name, and else a line of Python."""

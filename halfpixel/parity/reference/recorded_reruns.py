@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from halfpixel.parity.compare.layers import TracedTensor
-from halfpixel.parity.reference.rounding import Jumps, Noise
-from halfpixel.parity.reference.trials import Influence, Trial, Variant
+from halfpixel.parity.reference.rounding import Effort, Jumps, Noise
+from halfpixel.parity.reference.trials import Influence, Reruns, Trial, Variant
 from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.resize import allowances
@@ -20,7 +20,8 @@ from halfpixel.shapes.specs import DType
 class RecordedReruns:
     """`Reruns` as data. `influences` go with the trial's resizes, and `jumps_by_nudge` rise."""
 
-    noise: Mapping[str, Noise]
+    measured_noise: Mapping[str, Noise]
+    inner_noise: Mapping[str, Noise]
     trace: Sequence[TracedTensor]
     branch_resizes: Sequence[ProbedCall]
     influences: Sequence[Influence | None]
@@ -29,25 +30,25 @@ class RecordedReruns:
     @classmethod
     def of(cls, trial: Trial, *, with_branches: bool) -> RecordedReruns:
         """Make every rerun that a check in any precision may ask for."""
-        reruns, jumps = trial.reruns.thorough, {}
+        reruns, jumps = trial.reruns, {}
         larger = None
         for dtype in (DType.BF16, DType.F16, DType.F32):
             nudge = allowances.DECIDING_NUDGES[dtype]
             # What a large nudge doesn't make jump, no smaller one does.
-            if larger is None or any(sizes.any() for sizes in larger.sizes.values()):
+            if larger is None or larger.lengths or any(sizes.any() for sizes in larger.sizes.values()):
                 larger = reruns.jumps(nudge)
             jumps[nudge] = larger
         return cls(
-            noise=reruns.noise,
+            measured_noise=_noise_to_record(reruns, jumps[allowances.DECIDING_NUDGES[DType.BF16]]),
+            inner_noise=reruns.inner_noise,
             trace=reruns.trace,
             branch_resizes=reruns.branch_resizes if with_branches and trial.resizes is not None else [],
             influences=[reruns.influence(position) for position in range(len(trial.resizes or ()))],
             jumps_by_nudge=dict(sorted(jumps.items())),
         )
 
-    @property
-    def thorough(self) -> RecordedReruns:
-        return self
+    def noise(self, effort: Effort) -> Mapping[str, Noise]:
+        return self.measured_noise
 
     def jumps(self, nudge: float) -> Jumps:
         """Those under the smallest recorded nudge that is as large."""
@@ -62,3 +63,11 @@ class RecordedReruns:
 
     def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> None:
         return None
+
+
+def _noise_to_record(reruns: Reruns, jumps: Jumps) -> dict[str, Noise]:
+    """The thorough measurement, but for the outputs whose rows its larger nudges would shift."""
+    thorough, usual = reruns.noise(Effort.THOROUGH), reruns.noise(Effort.USUAL) if jumps.lengths else {}
+    return {name: noise for name, noise in thorough.items() if name not in jumps.lengths} | {
+        name: noise for name, noise in usual.items() if name in jumps.lengths
+    }

@@ -6,8 +6,8 @@ The file is a NumPy `.npz` archive: a JSON manifest, and the arrays that it name
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.parity.reference import recording_format as stored
 from halfpixel.parity.reference.recorded_reruns import RecordedReruns
 from halfpixel.parity.reference.recording_codec import Reader, Writer
-from halfpixel.parity.reference.trials import Reference, Trial
+from halfpixel.parity.reference.trials import Reference, Rejection, Trial
 from halfpixel.shapes.declaration import Declaration, Values, as_identifier
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import TensorSpec
@@ -33,19 +33,22 @@ class Recording:
         declaration: The shapes that it was recorded for.
         is_real: False where a formula stood in for a kernel that couldn't run.
         notes: Remarks for the report, such as a size that was left out.
+        rejections: The declared sizes that the source rejects.
     """
 
     label: str
     declaration: Declaration
     is_real: bool
     notes: list[str]
+    rejections: list[Rejection]
     _trials: list[Trial] = field(repr=False)
 
     @classmethod
     def of(cls, reference: Reference) -> Recording:
         """Run every trial of `reference`, with all of its reruns."""
         trials = [_recorded(trial, with_branches=reference.hides_resizes) for trial in reference.trials()]
-        return cls(reference.label, reference.declaration, reference.is_real, reference.notes, trials)
+        notes, rejections = list(reference.notes), list(reference.rejections)
+        return cls(reference.label, reference.declaration, reference.is_real, notes, rejections, trials)
 
     @classmethod
     def load(cls, path: Path) -> Recording:
@@ -60,7 +63,8 @@ class Recording:
             manifest = stored.Manifest.model_validate(document)
             declaration = Declaration.of({name: _stored_shape(text) for name, text in manifest.inputs.items()})
             trials = [Reader(arrays).trial(entry) for entry in manifest.trials]
-        return cls(manifest.source, declaration, manifest.real, manifest.notes, trials)
+        rejections = [Rejection(each.shapes, each.cause, each.batch_sizes) for each in manifest.rejected]
+        return cls(manifest.source, declaration, manifest.real, manifest.notes, rejections, trials)
 
     def save(self, path: files.AnyPath) -> None:
         """Write the recording to `path`, whole or not at all."""
@@ -71,6 +75,7 @@ class Recording:
             real=self.is_real,
             notes=self.notes,
             trials=[writer.trial(trial) for trial in self._trials],
+            rejected=[stored.RejectedShapes(**asdict(rejection)) for rejection in self.rejections],
         )
         # Python's own JSON keeps a fill value of NaN, which pydantic would write as null.
         document = np.frombuffer(json.dumps(manifest.model_dump()).encode(), np.uint8)
@@ -81,10 +86,9 @@ class Recording:
             np.savez_compressed(folder / "recording.npz", **arrays)
             files.publish(folder / "recording.npz", path)
 
-    def for_check(self, *, only_given: bool) -> Recording:
-        """A copy to which a check may add its notes. With `only_given` it has no seeded trial."""
-        trials = [trial for trial in self._trials if trial.is_given or not only_given]
-        return replace(self, notes=list(self.notes), _trials=trials)
+    def only_given(self) -> Recording:
+        """A copy without the random trials."""
+        return replace(self, rejections=[], _trials=[trial for trial in self._trials if trial.is_given])
 
     def trials(self) -> Iterator[Trial]:
         """The recorded trials, in the order in which they were run."""
@@ -93,6 +97,22 @@ class Recording:
     def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:
         """None: a recording has only the sizes that it was made at."""
         return iter(())
+
+    def trials_again(self, shapes: Collection[str]) -> Iterator[Trial]:
+        """None, as for `trials_at`."""
+        return iter(())
+
+    def trials_on_pixels(self, names: Collection[str]) -> Iterator[Trial]:
+        """None, as for `trials_at`."""
+        return iter(())
+
+    def float_graph(self) -> None:
+        """None: a recording has no weights."""
+
+    @property
+    def is_quantised(self) -> bool:
+        """False: a recording doesn't say."""
+        return False
 
     @property
     def hides_resizes(self) -> bool:

@@ -35,7 +35,9 @@ class Writer:
             levels=trial.levels,
             trace=[self._inner_tensor(traced) for traced in reruns.trace],
             branch_resizes=[self._resize(resize, None) for resize in reruns.branch_resizes],
-            noise=[self._noise(name, noise) for name, noise in reruns.noise.items()],
+            noise=[self._noise(name, noise) for name, noise in reruns.measured_noise.items()],
+            inner_noise=[self._noise(name, noise) for name, noise in reruns.inner_noise.items()],
+            random_outputs=sorted(trial.random_outputs),
             jumps=[self._jumps(nudge, jumps) for nudge, jumps in reruns.jumps_by_nudge.items()],
         )
 
@@ -43,7 +45,8 @@ class Writer:
         return stored.OutputNoise(output=output, values=self._array(noise.values), measured_in=str(noise.measured_in))
 
     def _jumps(self, nudge: float, jumps: Jumps) -> stored.OutputJumps:
-        return stored.OutputJumps(nudge=nudge, sizes=self._tensors(dict(jumps.sizes)), coarse=jumps.is_coarse)
+        sizes, lengths = self._tensors(dict(jumps.sizes)), {name: list(each) for name, each in jumps.lengths.items()}
+        return stored.OutputJumps(nudge=nudge, sizes=sizes, coarse=jumps.is_coarse, lengths=lengths)
 
     def _resize(self, resize: ProbedCall, influence: Influence | None) -> stored.ResizeCall:
         return stored.ResizeCall(
@@ -107,16 +110,24 @@ class Reader:
             resizes_integers=entry.resizes_integers,
             levels=entry.levels,
             reruns=self._reruns(entry),
+            random_outputs=frozenset(entry.random_outputs),
         )
 
     def _reruns(self, entry: stored.SourceRun) -> RecordedReruns:
         return RecordedReruns(
-            noise={each.output: Noise(self._array(each.values), DType.named(each.measured_in)) for each in entry.noise},
+            measured_noise=self._noise(entry.noise),
+            inner_noise=self._noise(entry.inner_noise),
             trace=[self._inner_tensor(traced) for traced in entry.trace],
             branch_resizes=[self._resize(resize) for resize in entry.branch_resizes],
             influences=[self._influence(resize.influence) for resize in entry.resizes or ()],
-            jumps_by_nudge={each.nudge: Jumps(self._tensors(each.sizes), each.coarse) for each in entry.jumps},
+            jumps_by_nudge={each.nudge: self._jumps(each) for each in entry.jumps},
         )
+
+    def _noise(self, entries: list[stored.OutputNoise]) -> dict[str, Noise]:
+        return {each.output: Noise(self._array(each.values), DType.named(each.measured_in)) for each in entries}
+
+    def _jumps(self, entry: stored.OutputJumps) -> Jumps:
+        return Jumps(self._tensors(entry.sizes), entry.coarse, entry.lengths)
 
     def _influence(self, entry: stored.Influence | None) -> Influence | None:
         return None if entry is None else Influence(entry.constant, frozenset(entry.reaches))

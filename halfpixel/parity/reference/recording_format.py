@@ -1,4 +1,4 @@
-"""A recording's manifest. Format 2 only adds fields to format 1, whose defaults say that nothing is known.
+"""A recording's manifest. Each format only adds fields to the last, whose defaults say that nothing is known.
 
 Users keep these files, so every field name and every `kind` here is fixed for good, whatever the code calls the same
 thing. Any other change needs a new format, with a reader for these beside it.
@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-VERSION = 2
+VERSION = 3
 # The archive's member that holds the manifest, as UTF-8 bytes.
 MANIFEST = "halfpixel_recording"
 # The first word of a trial's label, which is where format 1 says that the user gave its inputs.
@@ -119,11 +119,12 @@ class OutputNoise(_Entry):
 
 
 class OutputJumps(_Entry):
-    """How far each value of each output jumps under nudges of one size."""
+    """How far each value of each output jumps under nudges of one size, and how far each of its lengths."""
 
     nudge: float
     sizes: Pairs[str, Array]
     coarse: bool
+    lengths: dict[str, list[int]] = {}
 
 
 class SourceRun(_Entry):
@@ -141,14 +142,25 @@ class SourceRun(_Entry):
     branch_resizes: list[ResizeCall] = []
     noise: list[OutputNoise] = []
     jumps: list[OutputJumps] = []
+    inner_noise: list[OutputNoise] = []
+    random_outputs: list[str] = []
+
+
+class RejectedShapes(_Entry):
+    """Declared shapes that the source rejects. `batch_sizes` has each variable's value, if the batch is the cause."""
+
+    shapes: str
+    cause: str
+    batch_sizes: dict[str, int] | None
 
 
 class Manifest(_Entry):
     """The whole document. `inputs` holds each input's declared shape, and `real` is false for a formula."""
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     source: str
     inputs: dict[str, str]
     real: bool
     notes: list[str]
     trials: list[SourceRun]
+    rejected: list[RejectedShapes] = []

@@ -15,8 +15,7 @@ from halfpixel.graph.operators import Location
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference import ties
 from halfpixel.parity.reference.rounding import (
-    FEW_RUNS,
-    MANY_RUNS,
+    Effort,
     Jumps,
     Noise,
     Nudge,
@@ -33,7 +32,9 @@ from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.exported_graph import ExportedGraph
-from halfpixel.sources.source import ObservedCall, Observer, Ranking, Source
+from halfpixel.sources.source import Dither, ObservedCall, Observer, Ranking, Source
+
+_DITHERED_RUNS = 8
 
 
 @dataclass
@@ -46,9 +47,9 @@ class LiveReruns:
         inputs: The trial's inputs.
         outputs: What they gave.
         resizes: The resizes that were run at these shapes.
+        own_picks: The indices that its rankings took in turn.
         replacements: Functions that stand in for the resizes at these positions, in every run.
         picks: The indices that the rankings take in turn, in every run.
-        runs: From how many runs the noise is measured.
     """
 
     source: Source
@@ -56,25 +57,45 @@ class LiveReruns:
     inputs: Tensors
     outputs: Tensors
     resizes: Sequence[ProbedCall]
+    own_picks: Sequence[np.ndarray]
     replacements: Mapping[int, Function] = field(default_factory=dict)
     picks: Sequence[np.ndarray] = ()
-    runs: int = FEW_RUNS
+    _noise: dict[Effort, dict[str, Noise]] = field(default_factory=dict, init=False)
+    _nudged: dict[Nudge, Tensors] = field(default_factory=dict, init=False)
     _jumps: dict[float, Jumps] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def noise(self) -> dict[str, Noise]:
+    def noise(self, effort: Effort) -> Mapping[str, Noise]:
         if not movable(self._fed):
-            return {}
-        progress.step("Measuring the source's rounding")
-        # A near tie that goes the other way is a jump, and no noise.
-        picks = self.picks or [ranking.indices for ranking in self._rankings(None)]
-        rerun = replace(self._unreplaced, picks=picks)._run
-        outputs = rerun(None) if self.replacements else self.outputs
-        return measure_noise(rerun, outputs, self.source.precision, self.runs, is_coarse=is_coarse(self._fed))
+            return self.inner_noise
+        if effort not in self._noise:
+            progress.step("Measuring the source's rounding")
+            outputs, is_in_levels = self._unreplaced_outputs, is_coarse(self._fed)
+            self._noise[effort] = measure_noise(
+                self._run_nudged, outputs, self.source.precision, effort, is_coarse=is_in_levels
+            )
+        return self._noise[effort]
 
     @cached_property
-    def thorough(self) -> LiveReruns:
-        return replace(self, runs=MANY_RUNS)
+    def inner_noise(self) -> Mapping[str, Noise]:
+        progress.step("Measuring the rounding inside the source")
+
+        def dither_for(nudge: Nudge) -> Dither:
+            # Most roundings move a result by less than the two last places of a nudge.
+            return Dither(nudge.size / 2, nudge.seed)
+
+        def in_framework(nudge: Nudge) -> Tensors:
+            return self._at_own_picks._run(None, dither=dither_for(nudge))
+
+        def in_export(nudge: Nudge) -> Tensors:
+            return self.exported.run_dithered(self._fed, dither_for(nudge).share)
+
+        if self.source.can_dither:
+            return measure_noise(in_framework, self._unreplaced_outputs, self.source.precision, _DITHERED_RUNS)
+        try:
+            outputs = self.exported.run_dithered(self._fed, share=0)
+            return measure_noise(in_export, outputs, self.source.precision, _DITHERED_RUNS)
+        except (ExportError, RunnerError):
+            return {}
 
     @cached_property
     def trace(self) -> list[TracedTensor]:
@@ -98,7 +119,11 @@ class LiveReruns:
         if nudge not in self._jumps:
             progress.step("Looking for the source's near ties")
             self._jumps[nudge] = find_jumps(
-                self._run_with_ties_redrawn, self.outputs, self.noise, nudge, is_coarse=is_coarse(self._fed)
+                self._run_with_ties_redrawn,
+                self.outputs,
+                self.noise(Effort.USUAL),
+                nudge,
+                is_coarse=is_coarse(self._fed),
             )
         return self._jumps[nudge]
 
@@ -107,18 +132,19 @@ class LiveReruns:
 
     def with_results(self, replacements: Mapping[int, Function]) -> Variant:
         changed = replace(self, replacements=replacements)
-        changed.outputs, changed.noise = changed._run(None), self.noise
+        changed.outputs = changed._run(None)
+        # The noise is that of the source's own resizes.
+        changed._noise, changed._nudged, changed._unreplaced_outputs = self._noise, self._nudged, self.outputs
         return Variant(changed.outputs, changed)
 
     def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> Variant | None:
-        own = self._rankings(None) if picks else []
-        if not own:
+        if not (picks and self.own_picks):
             return None
         noise = measure_noise(
             lambda nudge: _scores_of(self._unreplaced._rankings(nudge)),
             _scores_of(self._unreplaced._rankings(None)),
             self.source.precision,
-            FEW_RUNS,
+            Effort.USUAL,
             is_coarse=is_coarse(self._fed),
         )
         taken: list[np.ndarray] = []
@@ -131,7 +157,7 @@ class LiveReruns:
             return taken[-1]
 
         outputs = self._run(None, follow)
-        if all(np.array_equal(indices, ranking.indices) for indices, ranking in zip(taken, own, strict=False)):
+        if all(map(np.array_equal, taken, self.own_picks)):
             return None
         return Variant(outputs, replace(self, outputs=outputs, picks=taken))
 
@@ -139,6 +165,22 @@ class LiveReruns:
     def _unreplaced(self) -> LiveReruns:
         """With the source's own resizes, as noise needs: one in half precision would swallow a nudge or blow it up."""
         return replace(self, replacements={})
+
+    @cached_property
+    def _unreplaced_outputs(self) -> Tensors:
+        return self._at_own_picks._run(None) if self.replacements else self.outputs
+
+    @cached_property
+    def _at_own_picks(self) -> LiveReruns:
+        """Without replacements, and with its rankings held. A near tie that goes the other way is no noise."""
+        return replace(self._unreplaced, picks=self.picks or self.own_picks)
+
+    def _run_nudged(self, nudge: Nudge) -> Tensors:
+        """The first few runs are kept, since a greater effort starts with the same."""
+        outputs = self._nudged.get(nudge) or self._at_own_picks._run(nudge)
+        if nudge.seed < Effort.QUICK and len(self._nudged) < Effort.QUICK:
+            self._nudged[nudge] = outputs
+        return outputs
 
     @cached_property
     def _fed(self) -> Tensors:
@@ -187,6 +229,7 @@ class LiveReruns:
         nudge: Nudge | None,
         ranking: Callable[[Ranking], np.ndarray | None] | None = None,
         compared: Callable[[np.ndarray], np.ndarray] | None = None,
+        dither: Dither | None = None,
     ) -> Tensors:
         positions, picks = count(), iter(self.picks)
 
@@ -205,6 +248,7 @@ class LiveReruns:
             ranking=picked if self.picks else ranking,
             compared=compared,
             inputs=nudge,
+            dither=dither,
         )
         return self.source.run(self.inputs, observer)
 
@@ -220,6 +264,10 @@ class LiveReruns:
             if not traced:
                 for location, tensor in self.exported.inner_tensors(nudge(self._fed) if nudge else self._fed):
                     keep(location, tensor)
+            if traced and self._fed is not self.inputs:
+                # What a pipeline feeds the model clears the graph's own pipeline.
+                fed = nudge(self._fed) if nudge else self._fed
+                traced[:0] = [(Location("preprocess"), Fingerprint.of(x)) for x in fed.values()]
         except (SourceError, ExportError, RunnerError):
             return []
         return traced

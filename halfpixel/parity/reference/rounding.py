@@ -9,19 +9,30 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
 import numpy as np
 
 from halfpixel.errors import SourceError
 from halfpixel.parity.compare.arrays import loudest_slice, magnitudes, quietest_slice, widened
+from halfpixel.parity.compare.outputs import errors_between
 from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.seeded import is_discrete, patches
 from halfpixel.shapes.specs import DType, is_numeric, narrowest
 
-# A few runs are mostly enough. Now and then they all happen to miss the one direction in which a value is sensitive.
-FEW_RUNS, MANY_RUNS = 4, 16
+
+class Effort(IntEnum):
+    """From how many runs the noise is measured. Fewer give less noise, so what passes with those needs no more."""
+
+    QUICK = 2
+    USUAL = 4
+    # Now and then a few runs all happen to miss the one direction in which a value is sensitive.
+    THOROUGH = 16
+
+
 # The largest of four normal samples, in standard deviations.
 _FURTHEST_OF_FEW = 1.46
 # A second difference is √6 times one rounding, and no rounding passes √3 times its own root mean square. With this
@@ -93,10 +104,12 @@ class Jumps:
         sizes: How far each value of an output jumps: zero if it doesn't, and infinite where the output's shape changes.
             Of an output that isn't listed, nothing is known.
         is_coarse: Whether the nudges were whole levels or none at all, so that many decided values jump too.
+        lengths: For each output whose shape changes: by how much each axis does at most.
     """
 
     sizes: Mapping[str, np.ndarray]
     is_coarse: bool
+    lengths: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 # Runs the source on a trial's inputs, as they are after this change.
@@ -115,7 +128,23 @@ def is_coarse(inputs: Tensors) -> bool:
     return all(inputs[name].dtype == np.uint8 for name in movable(inputs))
 
 
-def measure_noise(rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *, is_coarse: bool) -> dict[str, Noise]:
+def random_outputs(first: Tensors, second: Tensors) -> frozenset[str]:
+    """The outputs that differ between two runs on the same inputs, by more than another order of a sum explains."""
+
+    def differs(a: np.ndarray, b: np.ndarray) -> bool:
+        if a.shape != b.shape or a.tobytes() == b.tobytes():
+            return a.shape != b.shape
+        dtype = DType.of(a.dtype)
+        if not dtype.is_float:
+            return bool(np.sum(a != b) > allowances.most_flipped(a.size, DType.F32))
+        return bool(np.any(errors_between(a, b)[0] > Noise.guessed(a, dtype).allowance(a, dtype, difference=0)))
+
+    return frozenset(name for name, y in first.items() if is_numeric(y) and differs(y, second.get(name, y)))
+
+
+def measure_noise(
+    rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *, is_coarse: bool = False
+) -> dict[str, Noise]:
     """The noise of each float output that a nudge moves. `precision` is what the source computes in."""
     groups: dict[DType, Tensors] = defaultdict(dict)
     for name, y in outputs.items():
@@ -126,7 +155,7 @@ def measure_noise(rerun: Rerun, outputs: Tensors, precision: DType, runs: int, *
     for measured_in, floats in groups.items():
         nudge = allowances.nudge_for(measured_in)
         spreads = _spreads(rerun, floats, nudge, runs)
-        if runs > FEW_RUNS and not (is_coarse or measured_in.is_half):
+        if runs == Effort.THOROUGH and not (is_coarse or measured_in.is_half):
             spreads = _largest(spreads, _roughness(rerun, floats))
         for name, spread in spreads.items():
             # The runs may leave a value where it was by chance, so none counts as quieter than its row or its channel.
@@ -143,20 +172,27 @@ def find_jumps(rerun: Rerun, outputs: Tensors, noise: Mapping[str, Noise], size:
     """How far each value jumps under nudges of this size."""
     values = {name: widened(y) for name, y in outputs.items() if is_numeric(y)}
     jumps = {name: np.zeros(y.shape, np.float32) for name, y in values.items()}
+    lengths: dict[str, list[int]] = {}
     real_size = max(size, allowances.LEVEL) if is_coarse else size
     for seed in range(_JUMP_PAIRS):
-        for name, changes in _changes(rerun, _both_ways(Nudge(size, seed, has_patches=True)), values):
-            if changes is None:
+        runs = _tried(rerun, _both_ways(Nudge(size, seed, has_patches=True)))
+        for name, y in values.items() if runs else ():
+            others = [run.get(name, np.zeros(())) for run in runs]
+            if any(other.shape != y.shape for other in others):
                 jumps[name] = np.full_like(jumps[name], np.inf)
+                changes = [np.abs(np.subtract(other.shape, y.shape)) for other in others if other.ndim == y.ndim]
+                lengths[name] = np.max([*changes, np.array(lengths.get(name, [0] * y.ndim))], axis=0).tolist()
                 continue
-            there, back = changes
+            there, back = (_change(y, other) for other in others)
             moved = np.maximum(np.abs(there), np.abs(back))
             if name in noise:
                 # What moves smoothly goes as far one way as the other.
                 smooth = allowances.for_jump(noise[name].values, noise[name].measured_in, real_size)
                 moved = np.where(np.abs(there + back) > smooth, moved, 0)
+            for other in others:
+                moved = np.where(np.isfinite(widened(other)) != np.isfinite(y), allowances.TO_INFINITY, moved)
             jumps[name] = np.asarray(np.maximum(jumps[name], moved), np.float32)
-    return Jumps(jumps, is_coarse)
+    return Jumps(jumps, is_coarse, lengths)
 
 
 def _spreads(rerun: Rerun, outputs: Tensors, nudge: float, runs: int) -> Tensors:
@@ -165,12 +201,10 @@ def _spreads(rerun: Rerun, outputs: Tensors, nudge: float, runs: int) -> Tensors
     squares: Tensors = {}
     for seed in range(runs):
         for name, changes in _changes(rerun, [Nudge(nudge, seed)], outputs):
-            if changes is None:
-                continue
             (moved,) = changes
-            if seed < FEW_RUNS:
+            if seed < Effort.USUAL:
                 furthest[name] = np.asarray(np.maximum(furthest.get(name, 0), np.abs(moved)))
-            if runs > FEW_RUNS:
+            if runs > Effort.USUAL:
                 squares[name] = squares.get(name, 0) + np.square(moved, dtype=np.float64)
     expected = {name: _FURTHEST_OF_FEW * np.sqrt(total / runs) for name, total in squares.items()}
     return _largest(furthest, expected)
@@ -180,13 +214,11 @@ def _roughness(rerun: Rerun, outputs: Tensors) -> Tensors:
     """What is left of a larger nudge once its opposite has cancelled the smooth part, which is the rounding."""
     squares: Tensors = {}
     moves: Tensors = {}
-    pairs = MANY_RUNS // 2
+    pairs = Effort.THOROUGH // 2
     for seed in range(pairs):
-        for name, changes in _changes(rerun, _both_ways(Nudge(allowances.LARGE_NUDGE, seed)), outputs):
-            if changes is not None:
-                there, back = changes
-                squares[name] = squares.get(name, 0) + np.square(there + back, dtype=np.float64)
-                moves[name] = moves.get(name, 0) + np.asarray(there != back, np.int8)
+        for name, (there, back) in _changes(rerun, _both_ways(Nudge(allowances.LARGE_NUDGE, seed)), outputs):
+            squares[name] = squares.get(name, 0) + np.square(there + back, dtype=np.float64)
+            moves[name] = moves.get(name, 0) + np.asarray(there != back, np.int8)
     roughness = {name: _ROUGHNESS_SHARE * np.sqrt(total / pairs) for name, total in squares.items()}
     # A value that often stays where it was shows too little of its rounding.
     still = {name: np.where(count <= _SELDOM * pairs, magnitudes(outputs[name]), 0) for name, count in moves.items()}
@@ -198,24 +230,26 @@ def _largest(own: Tensors, other: Tensors) -> Tensors:
     return {name: np.asarray(np.maximum(x, other.get(name, 0)), x.dtype) for name, x in own.items()}
 
 
-def _changes(rerun: Rerun, nudges: Sequence[Nudge], outputs: Tensors) -> Iterator[tuple[str, list[np.ndarray] | None]]:
-    """How each output changes under each nudge, or None if its shape does. Runs that fail tell nothing."""
-    # A source may refuse values outside the range that it was given.
-    runs = _tried(rerun, nudges) or _tried(rerun, [replace(nudge, stays_in_range=True) for nudge in nudges])
-    for name, y in outputs.items() if runs else ():
-        if any(name not in run or run[name].shape != y.shape for run in runs):
-            yield name, None
-            continue
-        with np.errstate(invalid="ignore", over="ignore"):
-            changes = [np.nan_to_num(widened(run[name]) - y, posinf=0, neginf=0) for run in runs]
-        yield name, changes
+def _changes(rerun: Rerun, nudges: Sequence[Nudge], outputs: Tensors) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """How each output that keeps its shape changes under each nudge."""
+    runs = _tried(rerun, nudges)
+    for name, y in outputs.items():
+        if runs and all(name in run and run[name].shape == y.shape for run in runs):
+            yield name, [_change(y, run[name]) for run in runs]
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", over="ignore"):
+        change = np.asarray(widened(after) - before)
+    return change if np.isfinite(change).all() else np.nan_to_num(change, posinf=0, neginf=0)
 
 
 def _tried(rerun: Rerun, nudges: Sequence[Nudge]) -> list[Tensors]:
-    try:
-        return [rerun(nudge) for nudge in nudges]
-    except SourceError:
-        return []
+    """The outputs under each nudge. There are none if the source rejects one, even within its inputs' own range."""
+    for stays_in_range in (False, True):
+        with suppress(SourceError):
+            return [rerun(replace(nudge, stays_in_range=stays_in_range)) for nudge in nudges]
+    return []
 
 
 def _both_ways(nudge: Nudge) -> list[Nudge]:

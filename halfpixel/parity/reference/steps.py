@@ -1,6 +1,6 @@
-"""Sizes near one that the source rejects. Most such models take the multiples of some step, such as 32."""
+"""Sizes near one that the source rejects. Most such models take the multiples of a step, or lengths that agree."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from halfpixel.shapes.declaration import Declaration, Values
@@ -13,6 +13,31 @@ def stepped(declaration: Declaration, values: Values, least: int) -> Iterator[tu
         near = {name: _nearest(values[name], step, variable) for name, variable in _lengths(declaration).items()}
         if near and all(near.values()):
             yield step, values | near
+
+
+def one_step_on(declaration: Declaration, values: Values, step: int) -> Values:
+    """These sizes with each length a step longer, where its range has room."""
+    longer = {name: values[name] + step for name in _lengths(declaration)}
+    return values | {
+        name: value for name, value in longer.items() if value <= (declaration.variables[name].high or value)
+    }
+
+
+def tied(declaration: Declaration, values: Values, only: Collection[str] | None = None) -> Values:
+    """These sizes, with each length as that of the same axis of an earlier input, as a mask or a second image has."""
+    values, specs = dict(values), list(declaration.specs.values())
+    for position, spec in enumerate(specs):
+        for axis, dim in enumerate(spec.dims):
+            if dim.variable is None or not (only is None or dim.variable.name in only):
+                continue
+            # The batch comes first, and the other axes line up from the last, as they broadcast.
+            index = axis - spec.rank if axis else 0
+            for earlier in specs[:position]:
+                if -earlier.rank < index < earlier.rank and earlier.dims[index].variable:
+                    name = dim.variable.name
+                    values[name] = dim.value_for(earlier.shape_at(values)[index]) or values[name]
+                    break
+    return values
 
 
 def in_steps(declaration: Declaration, step: int) -> str:
@@ -33,9 +58,7 @@ def in_steps(declaration: Declaration, step: int) -> str:
 
 def _lengths(declaration: Declaration) -> dict[str, Variable]:
     """The variables that are no batch."""
-    return {
-        dim.variable.name: dim.variable for spec in declaration.specs.values() for dim in spec.dims[1:] if dim.variable
-    }
+    return {name: variable for name, variable in declaration.variables.items() if name not in declaration.batches}
 
 
 def _nearest(value: int, step: int, variable: Variable) -> int:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import onnx_ir as ir
 
 from halfpixel.parity.compare.layers import TracedTensor
-from halfpixel.parity.reference.rounding import Jumps, Noise
+from halfpixel.parity.reference.rounding import Effort, Jumps, Noise
 from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Declaration, Tensors, Values
@@ -27,13 +28,12 @@ class Influence:
 class Reruns(Protocol):
     """What further runs of the source show about one trial. A live source makes them only when it is asked."""
 
-    @property
-    def noise(self) -> Mapping[str, Noise]:
+    def noise(self, effort: Effort) -> Mapping[str, Noise]:
         """How far rounding moves each value of each float output, where that can be measured."""
 
     @property
-    def thorough(self) -> Reruns:
-        """The same, with the noise measured from more runs."""
+    def inner_noise(self) -> Mapping[str, Noise]:
+        """The same, measured by moving the result of each operator. That needs no input that can be nudged."""
 
     @property
     def trace(self) -> Sequence[TracedTensor]:
@@ -82,6 +82,7 @@ class Trial:
         longest_resized: The length of the longest axis that was resized.
         resizes_integers: Whether some resize gave integers.
         levels: The most that such a resize may be off.
+        random_outputs: The outputs that a second run gives other values for.
     """
 
     label: str
@@ -93,15 +94,41 @@ class Trial:
     longest_resized: int = 0
     resizes_integers: bool = False
     levels: int = 0
+    random_outputs: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Declared `shapes` that the source rejects, and its error. `batch_sizes` are theirs if the batch is the cause."""
+
+    shapes: str
+    cause: str
+    batch_sizes: Values | None = None
 
 
 class Reference(Protocol):
-    """The source's side of a check, live or recorded. A check may add to its `notes`."""
+    """The source's side of a check, live or recorded."""
 
-    label: str
-    declaration: Declaration
-    is_real: bool
-    notes: list[str]
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def declaration(self) -> Declaration: ...
+
+    @property
+    def is_real(self) -> bool: ...
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Remarks on the trials so far."""
+
+    @property
+    def rejections(self) -> Sequence[Rejection]:
+        """The declared sizes that the source has rejected so far, where nothing explains that."""
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether the source is known to have quantised layers of its own."""
 
     @property
     def hides_resizes(self) -> bool:
@@ -112,6 +139,15 @@ class Reference(Protocol):
 
     def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:
         """Further runs at these sizes, where the source can still be run."""
+
+    def trials_again(self, shapes: Collection[str]) -> Iterator[Trial]:
+        """Further runs on other random values, at shapes that have had a trial."""
+
+    def trials_on_pixels(self, names: Collection[str]) -> Iterator[Trial]:
+        """A further run with these inputs from 0 to 255, unless their values are declared."""
+
+    def float_graph(self) -> ir.Model | None:
+        """A graph with the source's own weights, where one can be had."""
 
 
 def shapes_of(inputs: Tensors) -> str:

@@ -5,6 +5,7 @@ These models are the schema of the JSON report, which users keep. No field may b
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Literal
 
@@ -43,7 +44,7 @@ class Role(str, Enum):
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
 
 
 class Weights(_Part):
@@ -137,7 +138,7 @@ class OutputResult(_Part):
     Attributes:
         status: How it came out.
         name: Its name in the artefact.
-        trial: The inputs, such as "seeded 1x3x64x64".
+        trial: The inputs, such as "random input 1x3x64x64".
         error: The largest difference, among the wrong values if there are any.
         allowed: What that value is allowed.
         precision: What it is held to, such as "float16".
@@ -225,6 +226,15 @@ class Backend(_Part):
         return bool(self.reason)
 
 
+def overall_status(backends: Sequence[Backend]) -> Status:
+    """Failed if any back end has failed, not decided if any has left a part open, and else the artefact's own."""
+    statuses = [backend.status for backend in backends]
+    if Status.FAILED in statuses:
+        return Status.FAILED
+    own = next((backend.status for backend in backends if backend.role is Role.ARTEFACT), Status.NOT_RUN)
+    return Status.NOT_DECIDED if own is Status.PASSED and Status.NOT_DECIDED in statuses else own
+
+
 class Results(_Part):
     """All that a report holds. `Report` has the fields' meanings."""
 
@@ -260,12 +270,8 @@ class Results(_Part):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Status:
-        """Failed if any back end has failed, not decided if any has left a part open, and else the artefact's own."""
-        if any(backend.status is Status.FAILED for backend in self.backends):
-            return Status.FAILED
-        own = self.of_artefact.status if self.of_artefact else Status.NOT_RUN
-        is_open = any(backend.status is Status.NOT_DECIDED for backend in self.backends)
-        return Status.NOT_DECIDED if own is Status.PASSED and is_open else own
+        """The verdict."""
+        return overall_status(self.backends)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

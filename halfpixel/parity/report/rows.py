@@ -47,12 +47,9 @@ def brief_rows(backend: Backend) -> list[Row]:
     brief = [row for row in every if row.status is not Status.PASSED or row.has_figures]
     passed = Counter(row.kind for row in every if row.status is Status.PASSED)
     counts = " and ".join(_counted(count, kind) for kind, count in passed.items())
-    if trials := {output.trial for output in backend.outputs if passed["output"]}:
-        counts += (
-            ""
-            if any(output.precision == "int8" for output in backend.outputs)
-            else f", on {_counted(len(trials), 'set')} of inputs"
-        )
+    # A quantised output's own row counts its inputs.
+    if passed["output"] and not any(output.precision == "int8" for output in backend.outputs):
+        counts += f", on {_counted(len({output.trial for output in backend.outputs}), 'set')} of inputs"
     return [*brief, Row(Status.PASSED, "", "", counts)] if counts else brief
 
 
@@ -67,6 +64,12 @@ def worst_trials(results: Sequence[Result]) -> list[Result]:
         key = result.name if isinstance(result, OutputResult) else (result.node, result.where)
         worst[key] = max(worst.get(key, result), result, key=_badness)
     return list(worst.values())
+
+
+def worst_failure(outputs: Sequence[OutputResult]) -> OutputResult | None:
+    """The failure that a verdict cites: the worst trial of the first output whose values differ, or else of any."""
+    failures = [output for output in worst_trials(outputs) if output.status is Status.FAILED]
+    return min(failures, key=lambda output: output.error is None, default=None)
 
 
 def _badness(result: ResizeResult | OutputResult) -> tuple[int, float]:

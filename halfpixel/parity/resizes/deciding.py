@@ -68,23 +68,23 @@ def _decide_weights(source: ProbedCall, run: SubgraphRun, response: probing.Resp
     gains = [axis.gain for axis in axes]
     error = worst_case([axis.error for axis in axes], gains)
     allowed = worst_case([axis.allowed for axis in axes], gains)
-    result = result_for(source, run, Status.PASSED, method="weights", error=error, allowed=allowed)
 
+    picture = None
     worst = max(axes, key=lambda axis: axis.error / axis.allowed, default=None)
     if worst is not None and worst.error > worst.allowed:
-        result.cause = explain_difference(worst.source, worst.graph, shape[worst.index])
-        result.picture = pictures.picture(worst.index, worst.source, worst.graph)
+        cause = explain_difference(worst.source, worst.graph, shape[worst.index])
+        picture = pictures.picture(worst.index, worst.source, worst.graph)
     elif not np.isclose(source.response.fill, response.fill, rtol=allowances.for_fill(epsilon), equal_nan=True):
-        result.cause = f"the fill value is {source.response.fill:g} in the source, {response.fill:g} in the graph"
-        result.error = abs(source.response.fill - response.fill)
+        cause = f"the fill value is {source.response.fill:g} in the source, {response.fill:g} in the graph"
+        error = abs(source.response.fill - response.fill)
     else:
-        return result
+        return result_for(source, run, Status.PASSED, method="weights", error=error, allowed=allowed)
 
-    result.status = Status.FAILED
     source_on_noise, _ = probing.predict(source.response, shape, source.dtype)
     graph_on_noise, _ = probing.predict(response, shape, source.dtype)
-    result.heat = pictures.heat(np.abs(source_on_noise - graph_on_noise), [axis.index for axis in axes])
-    return result
+    heat = pictures.heat(np.abs(source_on_noise - graph_on_noise), [axis.index for axis in axes])
+    details = {"error": error, "allowed": allowed, "cause": cause, "picture": picture, "heat": heat}
+    return result_for(source, run, Status.FAILED, method="weights", **details)
 
 
 def _compare_axes(
@@ -117,13 +117,12 @@ def _decide_samples(source: ProbedCall, run: SubgraphRun, found: list[np.ndarray
     else:
         allowed = source.levels
 
-    result = result_for(source, run, Status.PASSED, method="samples", error=error, allowed=allowed)
-    if error > allowed:
-        amount = f"{error:.2g}" if is_float else f"{error:g} levels"
-        result.status = Status.FAILED
-        result.cause = f"{np.mean(errors > allowed):.1%} of its outputs differ from the source's, by up to {amount}"
-        result.heat = pictures.heat(errors)
-    return result
+    if not error > allowed:
+        return result_for(source, run, Status.PASSED, method="samples", error=error, allowed=allowed)
+    amount = f"{error:.2g}" if is_float else f"{error:g} levels"
+    cause = f"{np.mean(errors > allowed):.1%} of its outputs differ from the source's, by up to {amount}"
+    details = {"error": error, "allowed": allowed, "cause": cause, "heat": pictures.heat(errors)}
+    return result_for(source, run, Status.FAILED, method="samples", **details)
 
 
 def _errors(a: np.ndarray, b: np.ndarray) -> np.ndarray:

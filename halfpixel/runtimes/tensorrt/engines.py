@@ -59,6 +59,7 @@ class EngineRunner:
         self.inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self._dtypes = {name: self._dtype(name) for name in names}
+        self.float_types = {name: self._dtypes[name] for name in self.inputs if self._dtypes[name].is_float}
         if packed := [name for name in names if engine.get_tensor_format(name) != trt.TensorFormat.LINEAR]:
             raise UnavailableError(
                 f"'{packed[0]}' of the engine is not in the linear format, the only one that we feed"

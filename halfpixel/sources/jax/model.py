@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -30,7 +30,7 @@ from halfpixel.sources.parameters import by_position, parameter_names
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 from halfpixel.sources.user_code import calling_line, running
-from halfpixel.sources.widest_path import widest_path
+from halfpixel.sources.widest_path import WidestPath, widest_path
 
 # The budget for confirming a trace, in equations over all sizes: JAX compiles each one anew for each size.
 _EQUATIONS_RUN, _LEAST_SIZES = 48, 2
@@ -43,29 +43,37 @@ class JaxSource(Source):
     def __init__(self, function: Callable[..., object], request: Request, label: str) -> None:
         names = parameter_names(function, request)
         self._function = by_position(_for_inference(function, label), names, function)
+        self._output_names: list[str] = []
         super().__init__(label, request, Interface.of_flat(request, dict.fromkeys(names)))
 
+    def branch_paths(self) -> Sequence[BranchPath]:
+        return self._widest.all_paths
+
     def export(self, opset: int) -> Export:
-        names: list[str] = []
-
-        def flat(recorder: PathRecorder, *arrays: Any) -> tuple[Any, ...]:
-            with internals.answering(recorder):
-                outputs = self._named(self._call(arrays))
-            names[:] = outputs
-            return tuple(outputs.values())
-
         progress.step(f"Exporting {self.label} to ONNX")
-        inputs = self._abstract_inputs()
+        widest, inputs = self._widest, self._abstract_inputs()
         with progress.quietly(*_LOGGERS):
-            equations, path, guards = widest_path(
-                self, lambda recorder: trace(partial(flat, recorder), inputs, self.label), calling_line
-            )
-            on_path = partial(flat, PathRecorder(path, calling_line))
+            on_path = partial(self._flat, PathRecorder(widest.path, calling_line))
             model = export_marked(lambda *arrays: on_path(*arrays), inputs, opset, self.label)
             require_converted(model)
-            confirmed = self._confirm(on_path, inputs, path, _EQUATIONS_RUN // max(equations, 1))
-        name_ends(model, list(self.declaration.specs), names)
-        return Export(model, guards=[*guards, *self._at_length_one()], confirmed_sizes=confirmed)
+            confirmed = self._confirm(on_path, inputs, widest.path, _EQUATIONS_RUN // max(widest.trace, 1))
+        name_ends(model, list(self.declaration.specs), self._output_names)
+        return Export(model, guards=[*widest.guards, *self._at_length_one()], confirmed_sizes=confirmed)
+
+    @cached_property
+    def _widest(self) -> WidestPath[int]:
+        """The widest path, with the number of equations in its trace."""
+        inputs = self._abstract_inputs()
+        with progress.quietly(*_LOGGERS):
+            return widest_path(
+                self, lambda recorder: trace(partial(self._flat, recorder), inputs, self.label), calling_line
+            )
+
+    def _flat(self, recorder: PathRecorder, *arrays: Any) -> tuple[Any, ...]:
+        with internals.answering(recorder):
+            outputs = self._named(self._call(arrays))
+        self._output_names = list(outputs)
+        return tuple(outputs.values())
 
     def _confirm(self, function: Callable[..., Any], inputs: Sequence[Any], path: BranchPath, further: int) -> int:
         """Hold the trace with symbolic sizes to the function itself. Without such sizes they are the same code."""

@@ -1,6 +1,6 @@
 """An ONNX model as a source. It means what ONNX Runtime computes, unless that contradicts the specification."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +28,8 @@ from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.seeded import noise
 from halfpixel.shapes.specs import DType
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.export import Export, Origin
 from halfpixel.sources.interface import Interface, renamed
 from halfpixel.sources.onnx import ultralytics
@@ -35,6 +37,7 @@ from halfpixel.sources.onnx.finding import read_resizes
 from halfpixel.sources.onnx.formula import replace_with_formula
 from halfpixel.sources.onnx.inputs import apply_interface, settle_defaults
 from halfpixel.sources.onnx.narrowed_scales import widen_scales
+from halfpixel.sources.onnx.shape_branches import sizes_by_branch
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import ObservedCall, Observer, Source
 
@@ -92,6 +95,11 @@ class OnnxSource(Source):
     @cached_property
     def hides_resizes(self) -> bool:
         return bool(nested_resizes(self._oracle.model))
+
+    def branch_paths(self) -> Sequence[BranchPath]:
+        found = sizes_by_branch(self._oracle.model, self.declaration)
+        algebra = Algebra(self.declaration)
+        return [BranchPath.only(algebra, sizes) for sizes in found]
 
     def export(self, opset: int) -> Export:
         model = self._model.clone()

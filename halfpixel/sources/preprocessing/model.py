@@ -1,6 +1,6 @@
 """A source behind an image pipeline. Its first input is the raw image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,6 +9,8 @@ import numpy as np
 from halfpixel.errors import HalfpixelError, SourceError, stage
 from halfpixel.shapes.declaration import Declaration, Tensors
 from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sizes.algebra import Algebra
+from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.examples import Examples, as_array
 from halfpixel.sources.export import Export
 from halfpixel.sources.images import ImageFile
@@ -20,6 +22,8 @@ from halfpixel.sources.request import Request, Shapes
 from halfpixel.sources.source import Observer, Source
 
 Item = TypeVar("Item")
+
+_RAW_SIZES_TRIED = 32
 
 
 class PreprocessedSource(Source):
@@ -80,6 +84,23 @@ class PreprocessedSource(Source):
     @property
     def hides_resizes(self) -> bool:
         return self.model.hides_resizes
+
+    @property
+    def can_dither(self) -> bool:
+        return self.model.can_dither
+
+    def branch_paths(self) -> Sequence[BranchPath]:
+        """One raw size for each of the model's own paths that some of a sample of raw sizes take."""
+        pending = list(self.model.branch_paths()) if self.model.declaration.variables else []
+        algebra, found = Algebra(self.declaration), []
+        for number in range(_RAW_SIZES_TRIED):
+            sizes = algebra.ranges.sample(number)
+            if pending and self.declaration.fits_a_trial(sizes):
+                fed_sizes = self.model.declaration.values_of(self.fed(self.declaration.seeded_inputs(sizes, seed=0)))
+                missed = [path for path in pending if not path.holds_at(fed_sizes)]
+                found += [BranchPath.only(algebra, sizes)] if len(missed) < len(pending) else []
+                pending = missed
+        return found
 
     def export(self, opset: int) -> Export:
         """The model alone. Its shape guards are about its own sizes, so a later pass puts the pipeline in front."""

@@ -48,6 +48,7 @@ class _Frozen:
         outputs: Those of its output tensors, by our names for them.
         path: The path that it takes through the model's Python code.
         guards: Sizes that take the others.
+        all_paths: Each of its paths, if it has several.
         reads_sizes: Whether that code reads a length that varies.
     """
 
@@ -57,6 +58,7 @@ class _Frozen:
     outputs: dict[str, str]
     path: BranchPath
     guards: Sequence[ShapeGuard]
+    all_paths: Sequence[BranchPath]
     reads_sizes: bool
 
 
@@ -83,6 +85,10 @@ class TensorFlowSource(Source):
         with quietly():
             functions = self._frozen.graph.library.function
         return any(node.op in marking.OPERATORS for function in functions for node in function.node_def)
+
+    def branch_paths(self) -> Sequence[BranchPath]:
+        with quietly():
+            return self._frozen.all_paths
 
     def export(self, opset: int) -> Export:
         with quietly():
@@ -145,15 +151,25 @@ class TensorFlowSource(Source):
             names[:] = outputs
             return list(outputs.values())
 
-        (concrete, reads_sizes, names), path, guards = widest_path(
+        widest = widest_path(
             self, lambda recorder: (*traced(flat, recorder, self.label), list(names)), internals.traced_line
         )
+        concrete, reads_sizes, names = widest.trace
         # The variables that it captures follow its arguments.
         inputs = [x.name for x in concrete.inputs[: len(self.declaration.specs)]]
         outputs = [y.name for y in concrete.outputs]
         with running(f"tracing {self.label}"), tf.device("/cpu:0"):
             graph = internals.frozen(concrete, inputs, outputs)
-        return _Frozen(concrete, graph, inputs, dict(zip(names, outputs, strict=True)), path, guards, reads_sizes)
+        return _Frozen(
+            concrete,
+            graph,
+            inputs,
+            dict(zip(names, outputs, strict=True)),
+            widest.path,
+            widest.guards,
+            widest.all_paths,
+            reads_sizes,
+        )
 
     @cached_property
     def _graph(self) -> Any:

@@ -1,9 +1,11 @@
 """What a `torch.nn.Module` and an `ExportedProgram` share as sources."""
 
+import random
 from abc import abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from halfpixel.errors import UnavailableError, require
 from halfpixel.mappings.releases import release
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.examples import as_array
 from halfpixel.sources.export import Export
 from halfpixel.sources.source import Observer, Source
@@ -34,35 +37,63 @@ def quietly() -> AbstractContextManager[None]:
     return progress.quietly("torch", *parts, "onnxscript", "onnx_ir", "transformers")
 
 
+@contextmanager
+def _exporter() -> Iterator[ModuleType]:
+    """The module that traces and exports, which is slow to import. Running a model needs none of it."""
+    if release(torch.__version__) < _OLDEST:
+        raise UnavailableError(f"PyTorch {torch.__version__} is too old to export from; halfpixel needs 2.9 or later")
+    require("onnxscript", "halfpixel[torch]", purpose="exporting a PyTorch model")
+    from halfpixel.sources.torch import exporting
+
+    with quietly(), torch.no_grad():
+        yield exporting
+
+
+def _advance_generators(device: torch.device) -> None:
+    """Each run starts from the same random state, which is put back after it. One draw from each makes it another."""
+    torch.rand(1)
+    torch.rand(1, device=device)
+    random.random()
+    np.random.random()
+
+
 class TorchSource(Source):
     """A source whose inputs and outputs are PyTorch tensors. Only a copy of the user's model is ever called."""
 
     # Whether a declared size that the model doesn't take is an error, and not only worth a note.
     _must_take_all = False
+    _branch_paths: Sequence[BranchPath] | None = None
 
     @property
     def checks_indices(self) -> bool:
         # On a GPU, such an index spoils the whole CUDA context.
         return not torch.cuda.is_initialized()
 
-    def export(self, opset: int) -> Export:
-        if release(torch.__version__) < _OLDEST:
-            raise UnavailableError(
-                f"PyTorch {torch.__version__} is too old to export from; halfpixel needs 2.9 or later"
-            )
-        require("onnxscript", "halfpixel[torch]", purpose="exporting a PyTorch model")
-        # Only an export needs this, which is slow to import. Running a model for a check does not.
-        from halfpixel.sources.torch.exporting import export
+    @property
+    def can_dither(self) -> bool:
+        return True
 
-        with quietly(), torch.no_grad():
-            return export(self._subject, self._example_sizes, opset)
+    def branch_paths(self) -> Sequence[BranchPath]:
+        if self._branch_paths is None:
+            with _exporter() as exporting:
+                self._branch_paths = exporting.trace_paths(self._subject).branch_paths
+        return self._branch_paths
+
+    def export(self, opset: int) -> Export:
+        with _exporter() as exporting:
+            traced = exporting.trace_paths(self._subject, opset)
+            self._branch_paths = traced.branch_paths
+            export: Export = exporting.export(self._subject, traced, self._example_sizes, opset)
+        return export
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         shapes = ", ".join(str(TensorSpec.of(inputs[name])) for name in self.declaration.specs)
         with quietly(), torch.no_grad():
             subject, tensors = self._subject, self._tensors(inputs)
             with running(f"{self.label} on {shapes}"), subject.state.restoring():
-                with observing(observer, subject.locate, sizes_vary=bool(self.declaration.variables)):
+                if observer.redraws:
+                    _advance_generators(device_of(subject.model))
+                with observing(observer, subject.locate, tensors, sizes_vary=bool(self.declaration.variables)):
                     outputs = subject.call(tensors)
                 return {name: as_array(tensor).copy() for name, tensor in outputs.items()}
 

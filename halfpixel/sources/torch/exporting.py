@@ -1,7 +1,7 @@
 """Export a model: trace each of its paths, confirm the traces on real tensors, and translate them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -10,7 +10,7 @@ from halfpixel.errors import HalfpixelError, SourceError, advising, stage
 from halfpixel.graph.choices import Shapes
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
-from halfpixel.sizes.formulas import any_of, is_data_dependent
+from halfpixel.sizes.formulas import Formula, any_of, is_data_dependent
 from halfpixel.sizes.paths import BranchPath
 from halfpixel.sizes.sweeps import witnesses_of
 from halfpixel.sources import branches
@@ -33,17 +33,38 @@ from halfpixel.sources.user_code import running
 _NOT_TAKEN = "the model itself doesn't take every declared size"
 
 
-def export(subject: Subject, example: Values | None, opset: int) -> Export:
-    """The subject as one graph that holds at every declared size that it takes. `example` has the user's own sizes."""
+@dataclass(frozen=True)
+class Traced:
+    """A model's traces, with their inputs and with what made them."""
+
+    found: Exploration
+    inputs: Sequence[Value]
+    tracer: Tracer
+
+    @property
+    def branch_paths(self) -> list[BranchPath]:
+        """Each path through the model or through a part of it, and each on which its trace raised."""
+        start = (*self.found.traces, *self.found.failures)[0].path
+        conditions = [*self.found.conditions, *(failure.path.condition for failure in self.found.failures)]
+        witnesses = {each: start.algebra.witness(each) for each in conditions if isinstance(each, Formula)}
+        return [BranchPath(start.algebra, each, sizes) for each, sizes in witnesses.items() if sizes]
+
+
+def trace_paths(subject: Subject, opset: int = torchlib.OPSET) -> Traced:
+    """Trace the subject down each path that its declared sizes take."""
     if opset < torchlib.OPSET:
         raise HalfpixelError(f"PyTorch's operators are written in opset {torchlib.OPSET} or later, not {opset}")
     progress.step(f"Tracing {subject.label}")
-    algebra, expander = Algebra(subject.declaration), Expander(opset)
+    algebra = Algebra(subject.declaration)
     start, inputs = BranchPath.everywhere(algebra), _inputs(subject, algebra)
-    tracer = Tracer(subject, expander, start)
+    tracer = Tracer(subject, Expander(opset), start)
     with tracer.session():
-        found = explore(subject, tracer, inputs, start)
+        return Traced(explore(subject, tracer, inputs, start), inputs, tracer)
 
+
+def export(subject: Subject, traced: Traced, example: Values | None, opset: int) -> Export:
+    """The subject as one graph that holds at every declared size that it takes. `example` has the user's own sizes."""
+    found, inputs, tracer = traced.found, traced.inputs, traced.tracer
     with patches.running_eagerly():
         rejections = [_rejection(subject, failure, found, example) for failure in found.failures]
         confirmer = Confirmer(subject, found.traces, inputs, is_opaque=tracer.is_opaque)
@@ -52,7 +73,7 @@ def export(subject: Subject, example: Values | None, opset: int) -> Export:
 
     progress.step("Exporting to ONNX")
     # TensorRT works out the shapes of every branch at every size.
-    forced = _forced_on_all_sizes(found.traces, expander)
+    forced = _forced_on_all_sizes(found.traces, tracer.expander)
     exports = []
     for trace in forced or found.traces:
         program = functionalise(inputs, trace.calls, trace.result)

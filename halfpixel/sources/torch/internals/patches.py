@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from types import FunctionType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -40,15 +40,28 @@ class Patch:
     works: Callable[[], bool]
 
 
-def _answering(name: str, answer: Answer) -> AbstractContextManager[object]:
-    """Have one of `torch.compiler`'s questions get this answer, in this thread."""
-    original, thread = getattr(torch.compiler, name), threading.get_ident()
-    return patch.object(torch.compiler, name, lambda: original() or (threading.get_ident() == thread and answer()))
+@contextmanager
+def _answering(name: str, answer: Answer) -> Iterator[None]:
+    """Have one of `torch.compiler`'s questions get this answer, in this thread.
+
+    The function itself is changed. The compiler may be imported meanwhile, and would keep a replacement for good.
+    """
+    function, thread = getattr(torch.compiler, name), threading.get_ident()
+    original = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+
+    def question(ask: Answer = lambda: original() or (threading.get_ident() == thread and answer())) -> bool:
+        return ask()
+
+    function.__defaults__, function.__code__ = question.__defaults__, question.__code__
+    try:
+        yield
+    finally:
+        function.__code__, function.__defaults__ = original.__code__, original.__defaults__
 
 
 def _is_asked_by_control_flow() -> bool:
     """`torch.cond` and `torch.while_loop` call their operator at once if they are being compiled, and else compile."""
-    return sys._getframe(2).f_code.co_name in ("cond", "while_loop")
+    return sys._getframe(3).f_code.co_name in ("cond", "while_loop")
 
 
 def running_eagerly() -> AbstractContextManager[object]:

@@ -25,6 +25,7 @@ from halfpixel.sources.source import ObservedCall, Observer
 from halfpixel.sources.torch import tensors
 from halfpixel.sources.torch.functions import name_of
 from halfpixel.sources.torch.internals.dispatch import Operator, OperatorMode
+from halfpixel.sources.torch.observing.dithering import Ditherer
 from halfpixel.sources.torch.observing.rankings import ComparisonMode, RankingMode
 from halfpixel.sources.torch.resize_operators import MODES, axes_of, describe, is_global_pool
 
@@ -32,12 +33,15 @@ _INTERPOLATE = inspect.signature(torch.nn.functional.interpolate)
 
 
 @contextmanager
-def observing(observer: Observer, locate: Callable[[], Location], *, sizes_vary: bool) -> Iterator[None]:
+def observing(
+    observer: Observer, locate: Callable[[], Location], inputs: Sequence[torch.Tensor], *, sizes_vary: bool
+) -> Iterator[None]:
     """While this is active, the observer is told what PyTorch computes.
 
     Args:
         observer: Who is told.
         locate: Says where in the model the running call is.
+        inputs: The model's inputs.
         sizes_vary: Whether the model is declared for a range of sizes.
     """
     with ExitStack() as modes:
@@ -48,6 +52,8 @@ def observing(observer: Observer, locate: Callable[[], Location], *, sizes_vary:
             modes.enter_context(RankingMode(observer.ranking))
         if observer.compared:
             modes.enter_context(ComparisonMode(observer.compared))
+        if observer.dither:
+            modes.enter_context(OperatorMode(Ditherer(observer.dither, inputs)))
         if tell := observer.tensor:
             # Attention in the steps that exporters write for it.
             modes.enter_context(sdpa_kernel(SDPBackend.MATH))
