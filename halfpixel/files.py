@@ -53,7 +53,7 @@ def write(path: AnyPath, content: bytes | str) -> None:
 def destination(path: AnyPath) -> Path:
     """The file that a write to `path` means: through a link, and never a folder or a device."""
     try:
-        resolved = Path(path).expanduser().resolve()
+        resolved = expanded(path).resolve()
         is_other = not stat.S_ISREG(resolved.stat().st_mode)
     except FileNotFoundError:
         is_other = False
@@ -77,15 +77,15 @@ def require_distinct(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     taken = list(inputs)
     for path in outputs:
         require_writable(path)
-        if any(_is_same(path, other) for other in taken):
+        if any(is_same(path, other) for other in taken):
             raise HalfpixelError(f"{path} is given as an output and as another input or output; choose another name")
         taken.append(path)
 
 
-def _is_same(a: Path, b: Path) -> bool:
+def is_same(a: Path, b: Path) -> bool:
     """Whether two paths name one file, which may not be there yet."""
     with suppress(OSError, RuntimeError, ValueError):
-        return a.expanduser().resolve() == b.expanduser().resolve() or a.samefile(b)
+        return expanded(a).resolve() == expanded(b).resolve() or a.samefile(b)
     return False
 
 
@@ -94,8 +94,8 @@ def require_content(path: Path) -> None:
     try:
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))
-    except OSError as error:
-        raise HalfpixelError(f"{path} can't be read: {error.strerror}; check the path") from error
+    except (OSError, ValueError) as error:
+        raise HalfpixelError(f"{path} can't be read: {getattr(error, 'strerror', error)}; check the path") from error
     if not start:
         raise HalfpixelError(f"{path} is empty; copy or export it again")
     if start == _LFS_POINTER:

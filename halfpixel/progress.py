@@ -21,6 +21,11 @@ def quietly(*loggers: str) -> Iterator[None]:
     """Call into a framework, without its warnings unless we log at DEBUG. All settings are put back."""
     with _FRAMEWORKS, ExitStack() as restore:
         restore.enter_context(warnings.catch_warnings())
+        if "" in loggers:
+            # A library that logs to the root gives it a handler, unless it has one.
+            root, placeholder = logging.getLogger(), logging.NullHandler()
+            root.addHandler(placeholder)
+            restore.callback(root.removeHandler, placeholder)
         if not LOGGER.isEnabledFor(logging.DEBUG):
             warnings.simplefilter("ignore")
             for logger in map(logging.getLogger, loggers):

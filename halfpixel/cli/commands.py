@@ -40,7 +40,7 @@ def main() -> None:
     SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name or module:name,
     or a model by name: hf:ID, timm:NAME or torchvision:NAME.
 
-    Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when TensorRT refuses
+    Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when the target refuses
     the graph, 3 when this machine lacks a package or a working GPU, and 4 on a fault in halfpixel.
     """
 
@@ -88,7 +88,7 @@ def convert(
     """Convert SOURCE, or repair an ONNX file, and check the result."""
     with _session(verbose, source.source) as screen:
         from halfpixel import workflow
-        from halfpixel.cli import summaries
+        from halfpixel.cli import destinations, summaries
         from halfpixel.convert.options import ConversionOptions
         from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
 
@@ -108,9 +108,11 @@ def convert(
         if not conversion.calibration and {checking.min_cosine, checking.min_snr, checking.min_agreement} != {None}:
             raise HalfpixelError("--min-cosine, --min-snr and --min-agreement are for int8; add --precision int8")
         results = list(filter(None, [output, engine]))
-        source.require_distinct(
-            [*results, *map(workflow.failed_name, results), *reports.paths, build.timing_cache], calibration
-        )
+        other_names = [name(path) for path in results for name in (workflow.failed_name, workflow.unchecked_name)]
+        source.require_distinct([*results, *other_names, *reports.paths, build.timing_cache], calibration)
+        destinations.ONNX.require_replaceable(output)
+        destinations.ENGINE.require_replaceable(engine)
+        destinations.REPORT.require_replaceable(*reports.paths)
 
         job = workflow.Job(
             source=source.parse(input_names, output_names, keep_outputs),
@@ -158,9 +160,11 @@ def check(
 ) -> None:
     """Check anybody's .onnx or .engine against SOURCE, or against a recording of it."""
     with _session(verbose, source.source, converted) as screen:
+        from halfpixel.cli import destinations
         from halfpixel.parity.session import run_check
 
         source.require_distinct(reports.paths, also_read=[converted])
+        destinations.REPORT.require_replaceable(*reports.paths)
         report = run_check(source.parse(), converted, checking.parse(trials, tensorrt, target, precision))
         screen.show(report.to_text(verbose=verbose))
         reports.write(report)
@@ -195,9 +199,11 @@ def explain(*, source: SourceFlags, target: str, as_json: bool, verbose: bool) -
 def record(*, source: SourceFlags, output: Path, trials: TrialFlags, verbose: bool) -> None:
     """Save SOURCE's side of a check, for a machine that has a GPU and no framework."""
     with _session(verbose, source.source) as screen:
+        from halfpixel.cli import destinations
         from halfpixel.parity.reference.recording import Recording
 
         source.require_distinct([output])
+        destinations.RECORDING.require_replaceable(output)
         recording = Recording.of(source.parse().open({}, only_given=trials.only_given_inputs, seed=trials.seed))
         recording.save(output)
         screen.show(f"Wrote {output}, with {'; '.join(trial.label for trial in recording.trials())}")
@@ -250,7 +256,7 @@ def _session(verbose: bool, *read: object) -> Iterator[Screen]:
     from halfpixel.cli.screen import session
 
     with session(verbose) as screen:
-        from halfpixel.graph.damage import diagnose_corrupt_onnx
+        from halfpixel.sources.loading import working_on
 
-        with diagnose_corrupt_onnx(*read):
+        with working_on(*read):
             yield screen

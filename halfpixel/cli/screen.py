@@ -71,7 +71,9 @@ class Screen(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         doing, done = printable(record.getMessage()), getattr(record, "done", None)
-        if not self._err.is_terminal or record.levelno < logging.INFO:
+        if record.levelno > logging.INFO:
+            self.show(doing, is_error=True)
+        elif not self._err.is_terminal or record.levelno < logging.INFO:
             if doing != self._doing:
                 self._err.print(Text(f"{doing}..." if record.levelno == logging.INFO else doing))
         else:

@@ -8,8 +8,7 @@ from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions, EngineOp
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.files import AnyPath
-from halfpixel.graph.damage import diagnose_corrupt_onnx
-from halfpixel.sources.loading import load
+from halfpixel.sources.loading import load, working_on
 from halfpixel.sources.request import Request
 
 
@@ -51,7 +50,7 @@ def to_onnx(
     """
     options = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
-    with diagnose_corrupt_onnx(source):
+    with working_on(source):
         return conversion.convert(load(source, request, preprocess), options)
 
 
@@ -109,7 +108,7 @@ def to_tensorrt(
         return EngineResult.build(source, engine.within(source.declaration))
     options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32, calibration=calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
-    with diagnose_corrupt_onnx(source):
+    with working_on(source):
         loaded = load(source, request, preprocess)
         # A bad profile is refused before the conversion's long work.
         build = engine.within(loaded.declaration)
@@ -137,5 +136,5 @@ def explain(
     """
     options = ConversionOptions.parse(target)
     request = Request.parse(example_inputs, shapes, constants=constants)
-    with diagnose_corrupt_onnx(source):
+    with working_on(source):
         return conversion.decide(load(source, request, preprocess), options)

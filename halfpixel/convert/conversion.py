@@ -14,7 +14,7 @@ from onnx_ir.passes.common import (
 
 from halfpixel import progress
 from halfpixel.convert.decisions import Decision
-from halfpixel.convert.fp32_fallback import nodes_to_keep
+from halfpixel.convert.fp32_fallback import find_fallback
 from halfpixel.convert.lowering import Context, lowering_of
 from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
 from halfpixel.convert.passes.base import Log, run_passes
@@ -35,6 +35,7 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
 from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
+from halfpixel.graph.values import label
 from halfpixel.runtimes.overflow import as_flags
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
@@ -44,6 +45,8 @@ from halfpixel.sources.preprocessing.model import PreprocessedSource
 from halfpixel.sources.source import Source
 
 Passes = Iterator[ir.passes.PassBase]
+# So many calibration files also serve the search for nodes that need float32.
+_SEARCHED_FILES = 3
 
 
 def convert(source: Source, options: ConversionOptions) -> OnnxResult:
@@ -73,6 +76,7 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision]:
 
 def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
     """The export, and its model with a marker on each resize."""
+    about_files = options.calibration.survey(source) if options.calibration else []
     export = source.export(_opset(source, options))
     if export.origin is Origin.FILE and options.opset not in (DEFAULT_OPSET, export.model.opset_imports.get("")):
         raise HalfpixelError("opset has no effect on an ONNX file, which keeps its own; leave it out")
@@ -80,7 +84,7 @@ def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Mode
         store_kept_outputs(export.model, source.request.keep_outputs)
     if export.uneven_if and not options.target.has_uneven_if:
         raise HalfpixelError(f"{export.uneven_if}, or use --target onnxruntime")
-    log = Log(notes=list(export.notes))
+    log = Log(notes=[*export.notes, *about_files])
     model = run_passes(export.model, _guarding(source, export))
     progress.step("Planning the resizes")
     return export, run_passes(model, _marking(source, export, options.target, log)), log
@@ -96,9 +100,11 @@ def _narrowed(
     source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log
 ) -> tuple[OnnxResult, OnnxResult]:
     """The result in half precision or in int8, and in float32."""
-    model = run_passes(model, [InlinePass()])
-    if options.calibration:
-        model = run_passes(model, [LiftConstantsToInitializersPass(), NameFixPass()])
+    model = run_passes(model, [InlinePass(), *([LiftConstantsToInitializersPass()] if options.calibration else [])])
+    # The nodes that stay in float32 go by their names, which must be the same in every copy.
+    for node in model.graph.all_nodes():
+        node.name = label(node)
+    model = run_passes(model, [NameFixPass()])
     wide = _written(source, export, model.clone(), replace(options, precision=DType.F32), Log())
 
     def keeping(patterns: Sequence[str]) -> ConversionOptions:
@@ -107,7 +113,12 @@ def _narrowed(
     def narrow(patterns: Sequence[str]) -> ir.Model:
         return _written(source, export, model.clone(), keeping(patterns), Log()).graph
 
-    if kept := nodes_to_keep(source, narrow, wide.graph, options.floats):
+    real = source.all_examples()
+    if options.calibration:
+        real += [inputs for _, inputs in options.calibration.spread(_SEARCHED_FILES).inputs(source)]
+    fallback = find_fallback(source, narrow, wide.graph, options.floats, real)
+    log.notes += fallback.notes
+    if kept := fallback.patterns:
         log.notes.append(
             f"{options.floats.value} overflows or loses the result, so these stay in float32: {as_flags(kept)}"
         )

@@ -1,19 +1,22 @@
 """Find the fewest nodes that must stay in float32, where half precision overflows or loses a result."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
 
 from halfpixel import progress
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.editing import infer_types
+from halfpixel.graph.pixel_inputs import pixel_inputs
 from halfpixel.graph.precision import data_values
 from halfpixel.graph.traversal import contributors
 from halfpixel.runtimes import half_types
 from halfpixel.runtimes.observing import ValueObserver
+from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.overflow import OverflowScan, patterns_of
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, is_numeric
@@ -35,23 +38,72 @@ _MOST_PRUNED = 32
 _MOST_BEFORE = 16
 
 
-def nodes_to_keep(source: Source, narrow: Narrow, wide: ir.Model, dtype: DType) -> list[str]:
-    """The patterns of those nodes, found on the given inputs and on those that a check would seed.
+@dataclass(frozen=True)
+class Fallback:
+    """The `patterns` of the nodes that stay in float32, and `notes` on where the search has given up."""
 
-    `wide` is the graph in float32. There are none if it doesn't run here, or is too large to hold twice.
-    """
+    patterns: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+def find_fallback(source: Source, narrow: Narrow, wide: ir.Model, dtype: DType, real: Sequence[Tensors]) -> Fallback:
+    """Search on these `real` inputs, and on those that a check would draw. `wide` is the graph in float32."""
+    no_search = f"no nodes were looked for that need float32 in place of {dtype.value}"
     if onnx_files.weight_bytes(wide) > onnx_files.INLINE_LIMIT:
-        return []
+        return Fallback(notes=[f"{no_search}, since the model is too large to hold twice"])
     progress.step("Looking for nodes that need float32")
-    given, declaration = source.all_examples(), source.declaration
-    seeder, kept = Seeder(source, given[0] if given else None), []
-    with suppress(HalfpixelError):
-        sizes = list(map(declaration.runnable, declaration.samples()))
-        inputs = [*given, *(seeder.wide(values, seed) for seed, values in enumerate(sizes))]
-        kept = _overflowing(_typed(narrow([])), inputs) if dtype is DType.F16 else []
-        smallest = min(inputs, key=lambda feeds: sum(x.size for x in feeds.values()))
-        kept += PrecisionLossSearch(lambda more: narrow([*kept, *more]), wide, smallest, _LOST[dtype]).culprits()
-    return kept
+    kept: list[str] = []
+
+    def narrow_further(patterns: Sequence[str]) -> ir.Model:
+        return narrow([*kept, *patterns])
+
+    try:
+        inputs = _Inputs.taken_by(wide, source, real)
+        kept += _overflowing(_typed(narrow([])), inputs.all) if dtype is DType.F16 else []
+        for feeds in inputs.for_loss:
+            more = PrecisionLossSearch(narrow_further, wide, feeds, _LOST[dtype]).culprits()
+            if more is None:
+                return Fallback(kept, [f"{dtype.value} loses a result, and no few nodes in float32 would keep it"])
+            kept += more
+    except (RunnerError, UnavailableError) as error:
+        return Fallback(notes=[f"{no_search}: {error}"])
+    return Fallback(kept)
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """The inputs on which `all` nodes are scanned for overflow, and the few on which a lost result is traced."""
+
+    all: Sequence[Tensors]
+    for_loss: Sequence[Tensors]
+
+    @classmethod
+    def taken_by(cls, wide: ir.Model, source: Source, real: Sequence[Tensors]) -> "_Inputs":
+        """Those that the graph takes. Raises its `RunnerError` if there are none."""
+        seeder, runner, errors = Seeder(source, real[0] if real else None), OnnxRuntimeRunner(wide), []
+
+        def is_usable(feeds: Tensors) -> bool:
+            try:
+                outputs = runner.run(feeds).values()
+            except RunnerError as error:
+                errors.append(error)
+                return False
+            # A NaN would hide every overflow behind it.
+            return not any(is_numeric(y) and np.isnan(y.astype(np.float32)).any() for y in outputs)
+
+        def size_of(feeds: Tensors) -> int:
+            return sum(x.size for x in feeds.values())
+
+        drawn: list[Tensors] = []
+        for seed, sizes in enumerate(source.declaration.runnable_samples()):
+            drawn += islice(filter(is_usable, (draw(sizes, seed) for draw in (seeder.wide, seeder.tame))), 1)
+        if not (drawn or real):
+            raise errors[0] if errors else RunnerError("the graph gives NaN on random inputs; give --inputs")
+        smallest = min([*real, *drawn], key=size_of)
+        pixels = seeder.pixels(source.declaration.values_of(smallest), 0, pixel_inputs(wide.graph))
+        on_pixels = list(filter(is_usable, [smallest | pixels] if pixels else []))
+        binary = filter(is_usable, (smallest | changed for _, changed in seeder.zeros_and_ones(smallest, seed=0)))
+        return cls([*real, *drawn, *on_pixels, *binary], [smallest, *on_pixels])
 
 
 def _typed(model: ir.Model) -> ir.Model:
@@ -63,12 +115,8 @@ def _overflowing(model: ir.Model, inputs: Sequence[Tensors]) -> list[str]:
     scan = OverflowScan(model)
 
     def patterns(headroom: float) -> list[str]:
-        found: list[str] = []
-        for feeds in inputs:
-            # The model may not take every declared size.
-            with suppress(HalfpixelError):
-                found += overflow.patterns if (overflow := scan.run(feeds, headroom)) else []
-        return list(dict.fromkeys(found))
+        overflows = filter(None, (scan.run(feeds, headroom) for feeds in inputs))
+        return list(dict.fromkeys(pattern for overflow in overflows for pattern in overflow.patterns))
 
     return patterns(_HEADROOM) if patterns(1) else []
 
@@ -83,8 +131,8 @@ class PrecisionLossSearch:
         self._lost = lost
         self._outputs = self._values(wide, [str(value.name) for value in wide.graph.outputs])
 
-    def culprits(self) -> list[str]:
-        """The patterns with which no output is lost. There are none if no few would do."""
+    def culprits(self) -> list[str] | None:
+        """The patterns with which no output is lost, or None if no few would do."""
         kept: list[str] = []
         for _ in range(_MOST_ROUNDS):
             if self._is_enough(kept):
@@ -93,7 +141,7 @@ class PrecisionLossSearch:
             if not more:
                 break
             kept += more
-        return []
+        return None
 
     def _pruned(self, kept: list[str]) -> list[str]:
         """Without the patterns that aren't needed, if there are few enough to try each."""

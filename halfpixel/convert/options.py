@@ -86,7 +86,7 @@ class EngineOptions:
         build = BuildOptions(
             product,
             workspace=None if workspace is None else _bytes(workspace),
-            timing_cache=Path(timing_cache) if timing_cache else None,
+            timing_cache=files.expanded(timing_cache) if timing_cache else None,
             plugins=tuple(map(Path, plugins)),
         )
         return cls(build, tuple(Request.parse(shapes=shapes) for shapes in profiles))

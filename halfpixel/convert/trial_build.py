@@ -1,14 +1,17 @@
-"""Find out whether TensorRT takes a graph for which no engine was asked."""
+"""Find out whether its target takes a graph for which no engine was asked."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+
+import onnx_ir as ir
 
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.graph.traversal import all_nodes
+from halfpixel.runtimes.onnxruntime import NoKernelError, OnnxRuntimeRunner
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 
@@ -38,6 +41,24 @@ class TrialBuild:
     @property
     def warnings(self) -> list[builder.Refusal]:
         return [each for each in self.parsed.refusals if each.is_rtx_only]
+
+
+def onnxruntime_refusal(onnx: OnnxResult) -> RunnerError | None:
+    """Why ONNX Runtime doesn't load a graph, unless it may where the graph is deployed."""
+    model = onnx.graph
+    nodes = list(all_nodes(model))
+    needs_library = any(node.domain and node.op_identifier() not in model.functions for node in nodes)
+    # Only its GPU providers have bfloat16 kernels.
+    needs_gpu = any(value.dtype == ir.DataType.BFLOAT16 for node in nodes for value in node.outputs)
+    try:
+        OnnxRuntimeRunner(model, optimises=False)
+    except NoKernelError as error:
+        return None if needs_library or needs_gpu else RunnerError(str(error))
+    except UnavailableError:
+        return None
+    except RunnerError as error:
+        return error
+    return None
 
 
 def _tried(onnx: OnnxResult, options: BuildOptions) -> TrialBuild:

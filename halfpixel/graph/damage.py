@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from halfpixel import files
 from halfpixel.errors import HalfpixelError, UnavailableError, summary
 
 
@@ -34,7 +35,7 @@ def diagnose_corrupt_onnx(*given: object) -> Iterator[None]:
 
 def _damage_of(given: Any) -> str | None:
     try:
-        source = given if isinstance(given, onnx.ModelProto) else Path(given).expanduser()
+        source = given if isinstance(given, onnx.ModelProto) else files.expanded(given)
         model = onnx.load(source, load_external_data=False) if isinstance(source, Path) else source
         onnx.checker.check_model(source, full_check=True)
         for weight in model.graph.initializer:

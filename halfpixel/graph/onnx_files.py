@@ -45,8 +45,8 @@ def load(path: Path) -> ir.Model:
 
 
 def is_self_contained(path: Path) -> bool:
-    """Whether a runtime finds the file's data. They refuse the links that Hugging Face's cache is made of."""
-    return not _is_in_hub_cache(path)
+    """Whether a runtime opens the file. They refuse the links of Hugging Face's cache, and names that aren't text."""
+    return not _is_in_hub_cache(path) and str(path.absolute()).isprintable()
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -74,13 +74,16 @@ def save(model: ir.Model, path: files.AnyPath) -> None:
     is never deleted, since a copy of it may need that.
     """
     target = files.destination(path)
+    read = {Path(tensor.path) for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+    if any(files.is_same(target, data) for data in read):
+        raise HalfpixelError(f"{path} holds the weights of the source; choose another name")
     with files.staging(target) as folder:
         staged, data = _write(model, folder), folder / "data"
         if data.exists():
             name = f"{target.name}.{_digest(data)}.data"
             _point_at(staged, name)
             # A runtime looks for the data beside the path that it is given, even if that is a link.
-            beside_link = Path(path).expanduser().parent.resolve() / name
+            beside_link = files.expanded(path).parent.resolve() / name
             if beside_link.parent != target.parent:
                 with files.staging(beside_link) as other:
                     files.publish(Path(shutil.copy(data, other)), beside_link, like=target)
@@ -88,11 +91,16 @@ def save(model: ir.Model, path: files.AnyPath) -> None:
         files.publish(staged, target)
 
 
-def older_data(path: files.AnyPath) -> list[Path]:
-    """The data files that earlier saves to this path wrote, and that its model no longer names."""
+def saved_data(path: files.AnyPath) -> list[Path]:
+    """The data files that any save to this path has written."""
     target = files.destination(path)
     ours = re.compile(re.escape(target.name) + r"\.[0-9a-f]{12}\.data")
-    found = sorted(file for file in target.parent.iterdir() if ours.fullmatch(file.name))
+    return sorted(file for file in target.parent.glob("*.data") if ours.fullmatch(file.name))
+
+
+def older_data(path: files.AnyPath) -> list[Path]:
+    """The data files that earlier saves to this path wrote, and that its model no longer names."""
+    target, found = files.destination(path), saved_data(path)
     tensors = _tensors(ir.load(target, format="protobuf")) if found else ()
     named = {tensor.location for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
     return [file for file in found if file.name not in named]

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from halfpixel.files import AnyPath
-from halfpixel.graph.damage import diagnose_corrupt_onnx
 from halfpixel.parity.compare.rules import Tolerance
 from halfpixel.parity.options import CheckOptions
 from halfpixel.parity.reference.loading import NamedSource
 from halfpixel.parity.reference.recording import Recording
 from halfpixel.parity.report import Report
 from halfpixel.parity.session import run_check
+from halfpixel.sources.loading import working_on
 from halfpixel.sources.request import Request
 
 
@@ -80,7 +80,7 @@ def check(
         layers=layers,
     )
     request = Request.parse(example_inputs, shapes, constants=constants)
-    with diagnose_corrupt_onnx(source, converted):
+    with working_on(source, converted):
         return run_check(NamedSource(source, request, preprocess), converted, options)
 
 
@@ -106,5 +106,5 @@ def record(
         seed: As for `check`.
     """
     named = NamedSource(source, Request.parse(example_inputs, shapes, constants=constants), preprocess)
-    with diagnose_corrupt_onnx(source):
+    with working_on(source):
         return Recording.of(named.open({}, only_given=only_given_inputs, seed=seed))

@@ -36,7 +36,7 @@ class OnnxFile:
         path: The file that it was read from, unless the check has made it from another model.
         model: The model.
         weight_steps: For a dequantised graph, the step of each weight that is known only to within that.
-        stored_in: For a dequantised graph, the float type that its constants had before they were widened.
+        stored_in: For a dequantised graph, the narrowest float type that one of its constants is still rounded to.
     """
 
     path: Path | None
@@ -112,7 +112,7 @@ class Artefact:
             raise HalfpixelError(
                 "what is checked must be a result of to_onnx or to_tensorrt, or a path to .onnx or .engine"
             )
-        path = Path(converted).expanduser()
+        path = files.expanded(converted)
         if path.suffix.lower() not in ENGINE_SUFFIXES:
             file = OnnxFile.open(path)
             if not onnx_files.is_self_contained(path):

@@ -54,7 +54,7 @@ class GraphCheck:
         self._runtimes = [RuntimeCheck(backend, graph, inspector, options, is_float_source) for backend in backends]
         self._dequantised = None
         if dequantised:
-            # It computes in float32, on constants that are rounded to the artefact's own type.
+            # It computes in float32, but some of its constants may be rounded to a half type.
             pinned = replace(options, precision=dequantised.file.stored_in)
             self._dequantised = RuntimeCheck(dequantised.cpu, Graph.DEQUANTISED, dequantised, pinned, is_float_source)
         # What the resizes do to the outputs, by the shapes of the trial that probed them.
@@ -73,7 +73,7 @@ class GraphCheck:
         for runtime in self._runtimes:
             runtime.add(trial, effects.get(runtime.backend, unseen))
         if self._dequantised and self._inspector:
-            self._dequantised.add(trial, effects.get(self._inspector.cpu, unseen))
+            self._dequantised.add(trial, effects.get(self._inspector.cpu, unseen).in_float32(trial))
 
     def add_rejected(self) -> None:
         """Note the declared sizes that the source has rejected, on the first runtime that runs."""

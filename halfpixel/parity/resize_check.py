@@ -51,17 +51,25 @@ class Effects:
         replacements: The artefact's own functions, for the source's calls at these positions, which can take them.
         differences: The measured differences of the others.
         total: The sum of the relative differences of all.
+        on_integers: The positions of the replacements that give integers.
     """
 
     replacements: dict[int, Function] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
     total: float = 0.0
+    on_integers: set[int] = field(default_factory=set)
 
     @classmethod
     def unseen(cls, trial: Trial) -> "Effects":
         """For a back end on which no resize runs alone: what a right one could differ by."""
         relative = allowances.for_unseen_resize(trial.longest_resized) + trial.levels * allowances.LEVEL
         return cls(differences=[Difference(None, relative, trial.levels)] if relative else [])
+
+    def in_float32(self, trial: Trial) -> "Effects":
+        """For a copy of the graph whose floats are widened. Only its resizes of integers are still those measured."""
+        floats = Difference(None, allowances.for_unseen_resize(trial.longest_resized))
+        replacements = {position: self.replacements[position] for position in self.on_integers}
+        return Effects(replacements, [*self.differences, floats], self.total, self.on_integers)
 
 
 class ResizeCheck:
@@ -112,7 +120,9 @@ class ResizeCheck:
                 difference = _difference(pair, result)
                 effect.total += difference.relative
                 if pair.source.is_replaceable and pair.run.input is not None:
-                    effect.replacements[positions[id(pair.source)]] = pair.facing_source(function)
+                    position = positions[id(pair.source)]
+                    effect.replacements[position] = pair.facing_source(function)
+                    effect.on_integers |= {position} if pair.source.gives_integers else set()
                 else:
                     effect.differences.append(difference)
             self._results[backend] += settled

@@ -173,5 +173,7 @@ class RuntimeCheck:
         progress.step("Comparing the layers")
         file = self._inspector.file
         precision = self._options.precision if self._graph is Graph.DEQUANTISED else None
-        difference = kept.difference + (allowances.ROUNDED_WEIGHTS_LAYER if file.weight_steps else 0)
+        difference = kept.difference + (
+            allowances.ROUNDED_WEIGHTS_LAYER if len(file.weight_steps) > _FEW_WEIGHTS else 0
+        )
         return Layers(model, feeds, kept.trial.reruns.trace, precision or file.precision, difference)

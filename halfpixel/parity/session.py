@@ -13,6 +13,7 @@ from halfpixel.parity import backends
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.deployment import Deployment, deploy
 from halfpixel.parity.dequantising import dequantised
+from halfpixel.parity.feeds import source_names
 from halfpixel.parity.graph_check import GraphCheck, run_trials
 from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.observations import Graph, Observations, RuntimeObservations
@@ -25,6 +26,7 @@ from halfpixel.parity.report.results import Role, Status
 from halfpixel.parity.verdict import judge
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
+from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 
 _NO_GPU = "a GPU is required, and the CUDA driver offers none; see: halfpixel doctor"
@@ -41,11 +43,13 @@ class FreshConversion:
         label: Its name in the report.
         float32: The same conversion without half precision, which must pass too.
         trial_build: What TensorRT has already made of it.
+        notes: Remarks for the report.
     """
 
     label: str
     float32: OnnxResult | None = None
     trial_build: TrialBuild | None = None
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -107,8 +111,10 @@ def _observe(
     trial_build = fresh.trial_build if fresh else None
     deployment = deploy(artefact, engine, reference.declaration, options, trial_build, cleanup)
     float32 = Artefact.open(fresh.float32, cleanup).onnx if fresh and fresh.float32 else None
+    observed = _run(reference, deployment, float32, options)
     observed = replace(
-        _run(reference, deployment, float32, options),
+        observed,
+        notes=(*observed.notes, *(fresh.notes if fresh else ())),
         artefact=fresh.label if fresh else artefact.label,
         convert_command="" if fresh else source.converting_command(reference),
         needs_engine=not (fresh and engine),
@@ -120,7 +126,8 @@ def _run(reference: Reference, deployment: Deployment, float32: OnnxFile | None,
     """Put the trials to the artefact, and to the graphs that go with it."""
     inspector, notes, without_levels = deployment.inspector, [], None
     if inspector and _is_judged_by_figures(inspector, reference, options):
-        file = dequantised(inspector.file, float32.model if float32 else reference.float_graph())
+        source_graph = float32.model if float32 else reference.float_graph()
+        file = dequantised(inspector.file, source_graph, _example_for(inspector, reference))
         without_levels = _on_cpu(file) if file else None
         notes += [] if file else [_ONLY_FIGURES]
     checks = [GraphCheck(reference, deployment.backends, inspector, options, dequantised=without_levels)]
@@ -157,6 +164,14 @@ def _observed_runtimes(reference: Reference, checks: Sequence[GraphCheck]) -> li
 
 def _on_cpu(file: OnnxFile) -> Inspector:
     return Inspector(file, backends.on_cpu(file, Role.OTHER_RUNTIME))
+
+
+def _example_for(inspector: Inspector, reference: Reference) -> Tensors | None:
+    """The first given inputs, under the graph's names."""
+    runner, example = inspector.cpu.runner, reference.example
+    if runner is None or example is None:
+        return None
+    return {name: example[own] for name, own in source_names(runner.inputs, example).items()}
 
 
 def _is_judged_by_figures(inspector: Inspector, reference: Reference, options: CheckOptions) -> bool:

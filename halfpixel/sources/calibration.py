@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.shapes.declaration import Tensors
-from halfpixel.sources.examples import INPUT_SUFFIXES, named_sets_of
+from halfpixel.shapes.specs import DType
+from halfpixel.sources.examples import is_input_file, named_sets_of
 from halfpixel.sources.source import Source
+
+# One file in so many is held out, up to this many.
+_ONE_HELD_OUT_IN, _MOST_HELD_OUT = 5, 16
+# A file's range is far from the others' if its peak is this many times the median's, or as much below it.
+_FAR = 8
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The files, in a fixed order."""
+    """The files to calibrate on, in a fixed order, and those that are `held_out` for the check."""
 
     paths: tuple[Path, ...]
+    held_out: tuple[Path, ...] = ()
 
     @classmethod
     def parse(cls, given: object) -> Calibration:
@@ -25,10 +37,18 @@ class Calibration:
         listed = [given] if isinstance(given, str | os.PathLike) else given
         if not (isinstance(listed, Sequence) and all(isinstance(each, str | os.PathLike) for each in listed)):
             raise HalfpixelError("calibration must be a folder or a list of input files")
-        paths = [file for each in listed for file in _files_in(Path(each).expanduser())]
+        paths = [file for each in listed for file in _files_in(files.expanded(each))]
         if not paths:
             raise HalfpixelError(f"there is no image or input file to calibrate on in {', '.join(map(str, listed))}")
         return cls(tuple(paths))
+
+    def holding_some_out(self) -> Calibration:
+        """With a few files from all over the list held out, unless there is only one."""
+        total = len(self.paths)
+        count = min(max(total // _ONE_HELD_OUT_IN, 1), _MOST_HELD_OUT, total - 1)
+        held_out = tuple(self.paths[(2 * number + 1) * total // (2 * count)] for number in range(count))
+        rest = tuple(path for path in self.paths if path not in held_out)
+        return Calibration(rest, held_out) if rest else self
 
     def spread(self, count: int) -> Calibration:
         """At most so many of the files, from all over the list."""
@@ -37,15 +57,62 @@ class Calibration:
     def inputs(self, source: Source) -> Iterator[tuple[float, Tensors]]:
         """Each set of inputs, with the share of the files that came before it."""
         for number, path in enumerate(self.paths):
-            given = named_sets_of(path).values()
-            with located(f"calibrating on {path}"):
-                sets = list(map(source.fitted, given))
-            yield from ((number / len(self.paths), inputs) for inputs in sets)
+            yield from ((number / len(self.paths), inputs) for inputs in _read(path, source))
+
+    def survey(self, source: Source) -> list[str]:
+        """Read every file, so that a bad one is refused before the long work. Returns notes on those that stand out."""
+        paths = sorted({*self.paths, *self.held_out})
+        peaks: dict[str, dict[Path, float]] = defaultdict(dict)
+        for number, path in enumerate(paths):
+            progress.step("Reading the calibration files", number / len(paths))
+            for inputs in _read(path, source):
+                for name, x in inputs.items():
+                    if DType.of(x.dtype).is_float:
+                        peaks[name][path] = max(_peak(x, path), peaks[name].get(path, 0))
+        return [note for name, by_file in peaks.items() for note in _about_outliers(name, by_file)]
+
+
+def _read(path: Path, source: Source) -> list[Tensors]:
+    given = named_sets_of(path).values()
+    with located(f"calibrating on {path}"):
+        return list(map(source.fitted, given))
+
+
+def _peak(x: np.ndarray, path: Path) -> float:
+    magnitudes = np.abs(x.astype(np.float64))
+    if np.isnan(magnitudes).any():
+        raise HalfpixelError(f"calibrating on {path}: it holds a NaN; leave it out")
+    # An additive mask has infinities.
+    return float(magnitudes.max(where=np.isfinite(magnitudes), initial=0))
+
+
+def _about_outliers(name: str, peaks: dict[Path, float]) -> list[str]:
+    usual = float(np.quantile(list(peaks.values()), 0.5, method="lower"))
+    far = [path for path, peak in peaks.items() if not usual / _FAR <= peak <= usual * _FAR]
+    if not (far and usual):
+        return []
+    listed = ", ".join(f"{path} reaches {peaks[path]:.3g}" for path in far[:_MOST_NAMED])
+    more = f", and {len(far) - _MOST_NAMED} more are as far off" if len(far) > _MOST_NAMED else ""
+    return [f"most calibration files reach about {usual:.3g} in '{name}', but {listed}{more}; are they scaled alike?"]
 
 
 def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
+    """The file itself, or those in a folder. Links are followed, and a folder that several lead to counts once."""
+    # Path.is_dir raises on a name that is too long for a file.
+    if not os.path.isdir(path):  # noqa: PTH112
+        files.require_content(path)
         return [path]
-    # Hidden files are a system's own, such as macOS's `._photo.jpg`.
-    found = [file for file in path.rglob("*") if not any(part.startswith(".") for part in file.relative_to(path).parts)]
-    return sorted(file for file in found if file.suffix.lower() in INPUT_SUFFIXES and file.is_file())
+    found, seen = [], set()
+    for folder, subfolders, names in os.walk(path, onerror=_refuse_folder, followlinks=True):
+        if Path(folder).resolve() in seen:
+            subfolders.clear()
+            continue
+        seen.add(Path(folder).resolve())
+        # Hidden files are a system's own, such as macOS's `._photo.jpg`.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(filter(is_input_file, found))
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise HalfpixelError(f"{error.filename} can't be read: {error.strerror}; check the path") from error

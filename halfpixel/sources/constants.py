@@ -3,10 +3,10 @@
 import ast
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
+from halfpixel import files
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.examples import as_array, read_array
@@ -64,4 +64,4 @@ def as_tensor(name: str, value: object, spec: TensorSpec | None) -> np.ndarray:
 
 def _read(value: object) -> object:
     is_file = isinstance(value, os.PathLike) or (isinstance(value, str) and value.lower().endswith(".npy"))
-    return read_array(Path(str(value)).expanduser()) if is_file else value
+    return read_array(files.expanded(str(value))) if is_file else value

@@ -12,13 +12,15 @@ import numpy as np
 
 from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.sources.images import IMAGE_SUFFIXES, ImageFile
-
-# A folder's JSON files are seldom inputs, so those count only when they are named.
-INPUT_SUFFIXES = (*IMAGE_SUFFIXES, ".npy", ".npz")
+from halfpixel.sources.images import ImageFile, is_image
 
 # One set of a model's arguments, by name or by position. They are any framework's tensors, and may be nested.
 Examples = Mapping[str, object] | tuple[object, ...]
+
+
+def is_input_file(path: Path) -> bool:
+    """Whether a file in a folder counts as inputs. JSON files seldom are, so those count only when they are named."""
+    return path.suffix.lower() in (".npy", ".npz") or is_image(path)
 
 
 def named_sets_of(example_inputs: object) -> dict[str, Examples]:
@@ -51,7 +53,7 @@ def as_array(value: Any) -> np.ndarray:
 def read_array(path: Path) -> np.ndarray:
     """The array in a `.npy` file, or an image's pixels as RGB."""
     files.require_content(path)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+    if path.suffix.lower() != ".npy" and is_image(path):
         return ImageFile(path).pixels()
     with failing_as(f"{path} is not a plain array from numpy.save"):
         # Mapping the file checks its length before anything is allocated.
@@ -61,14 +63,14 @@ def read_array(path: Path) -> np.ndarray:
 def _read(path: Path) -> list[Examples]:
     """The sets of inputs in one file. Only Polygraphy's may hold several."""
     suffix = path.suffix.lower()
-    if suffix in IMAGE_SUFFIXES:
-        return [(ImageFile(path),)]
     if suffix == ".npy":
         return [(read_array(path),)]
     if suffix == ".npz":
         arrays = {name: _native(array) for name, array in archives.read_npz(path).items()}
         is_positional = list(arrays) == [f"arr_{position}" for position in range(len(arrays))]
         return [tuple(arrays.values()) if is_positional else arrays]
+    if is_image(path):
+        return [(ImageFile(path),)]
     if suffix != ".json":
         raise HalfpixelError(f"{path} is no file of inputs; give .npz, .npy, Polygraphy's .json, or an image")
     files.require_content(path)

@@ -1,6 +1,7 @@
 """Image files, read as the models' own loaders read them: upright, and with any alpha dropped."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,23 @@ import numpy as np
 from halfpixel import files
 from halfpixel.errors import failing_as, require
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+# These need no look at Pillow, which may be missing.
+_USUAL_SUFFIXES = (".png", ".jpg", ".jpeg")
+# Pillow knows these formats, and reads their pixels only with another program.
+_WITHOUT_PIXELS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def is_image(path: Path) -> bool:
+    """Whether Pillow reads files with this suffix."""
+    suffix = path.suffix.lower()
+    if suffix in _USUAL_SUFFIXES or find_spec("PIL") is None:
+        return suffix in _USUAL_SUFFIXES
+    from PIL import Image
+
+    # It opens MPO, which cameras write, as JPEG.
+    kind = Image.registered_extensions().get(suffix)
+    return kind in (*Image.OPEN, "MPO") and kind not in _WITHOUT_PIXELS
 
 
 @dataclass(frozen=True)

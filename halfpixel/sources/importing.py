@@ -4,7 +4,8 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import reduce
 from importlib import import_module, util
 from importlib.machinery import SourceFileLoader
@@ -22,6 +23,23 @@ _REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)
 
 # The folders that sources were loaded from.
 _folders: set[Path] = set()
+# For the running call of the API: the folders that it has put last on the path.
+_appended: ContextVar[list[str]] = ContextVar("appended")
+
+
+@contextmanager
+def restoring_path() -> Iterator[None]:
+    """Afterwards, the folders of the sources that were loaded meanwhile are off `sys.path` again."""
+    appended: list[str] = []
+    token = _appended.set(appended)
+    try:
+        yield
+    finally:
+        _appended.reset(token)
+        for folder in appended:
+            with suppress(ValueError):
+                # The user's own entry for that folder, if there is one, comes before ours.
+                del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
 
 
 def is_reference(text: str) -> bool:
@@ -32,7 +50,7 @@ def is_reference(text: str) -> bool:
 def resolve(reference: str) -> Any:
     """The named object, or what it returns if it is a function or a class that needs no arguments."""
     home, _, name = reference.rpartition(":")
-    path = Path(home).expanduser().absolute() if home.lower().endswith(".py") else None
+    path = files.expanded(home).absolute() if home.lower().endswith(".py") else None
     if path:
         files.require_content(path)
     with quietly(), running(reference), _importing_from(path.parent if path else Path.cwd()):
@@ -67,8 +85,8 @@ def _importing_from(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(folder))
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        sys.path.append(str(folder))
+        _appended.get([]).append(str(folder))
 
 
 def _import_file(path: Path) -> ModuleType:

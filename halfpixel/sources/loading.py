@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -11,6 +12,7 @@ import onnx
 from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.graph import onnx_files
+from halfpixel.graph.damage import diagnose_corrupt_onnx
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.mappings.schema import Descriptor
@@ -29,6 +31,13 @@ _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".torchs
 _WRAP_IT = "write a function that builds the model and loads the weights, and give it as file.py:function"
 # A file from tvm.ir.save_json is JSON, as a descriptor is, and has one of these near its start.
 _RELAX_HEADER = re.compile(rb'"root_index"|"ir\.IRModule"')
+
+
+@contextmanager
+def working_on(*given: object) -> Iterator[None]:
+    """Around one whole call of the API or one command, which reads these sources and artefacts."""
+    with diagnose_corrupt_onnx(*given), importing.restoring_path():
+        yield
 
 
 def load(source: object, request: Request, preprocess: object = None) -> Source:
@@ -52,7 +61,7 @@ def _own_preprocessing(source: object) -> object:
     if isinstance(source, onnx.ModelProto):
         model = onnx_files.from_proto(source)
     elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
-        model = onnx_files.load(Path(source).expanduser())
+        model = onnx_files.load(files.expanded(source))
     if model is None or not ultralytics.has_written(model):
         raise HalfpixelError(
             "preprocess 'auto' is for hf:, timm: and torchvision: sources, and for ONNX files from Ultralytics; "
@@ -64,7 +73,7 @@ def _own_preprocessing(source: object) -> object:
 def _from_text(text: str, request: Request) -> Source:
     if named := HubModel.named_by(text):
         return named.load(request)
-    path = Path(text).expanduser()
+    path = files.expanded(text)
     # Path.exists and Path.is_dir raise on a name that is too long for a file.
     if not os.path.exists(path) and importing.is_reference(text):  # noqa: PTH110
         progress.step(f"Loading {text}")

@@ -65,6 +65,14 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """Floats that are about to be compared. `equal_to` is the other side in a test for equality, as of a peak."""
+
+    scores: np.ndarray
+    equal_to: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
 class Dither:
     """Random noise from this `seed` on each inner float, of up to this `share` of it."""
 
@@ -89,7 +97,7 @@ class Observer:
     resize: Callable[[ObservedCall], np.ndarray | None] | None = None
     tensor: Callable[[Location, np.ndarray], None] | None = None
     ranking: Callable[[Ranking], np.ndarray | None] | None = None
-    compared: Callable[[np.ndarray], np.ndarray] | None = None
+    compared: Callable[[Comparison], np.ndarray] | None = None
     inputs: Callable[[Tensors], Tensors] | None = None
     dither: Dither | None = None
     redraws: bool = False

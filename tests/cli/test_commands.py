@@ -110,7 +110,7 @@ def test_failed_parity_exits_1_and_keeps_the_file_under_another_name(folder, mon
     onnx.checker.check_model(folder / "a.failed.onnx")
 
 
-def test_check_names_the_command_that_mends_it():
+def test_check_names_the_command_that_fixes_it():
     halfpixel.to_onnx(ANTIALIAS | {"antialias": False}).save("theirs.onnx")
     done = invoke("check", "case.json", "theirs.onnx")
     assert done.exit_code == 1

@@ -12,7 +12,7 @@ from torch import nn
 import halfpixel
 from halfpixel.testing import assert_parity
 from tests.sources.support import Lambda
-from tests.support import assert_close, command_here, noise, operators, run
+from tests.support import assert_close, command_here, noise, operators, parsed, run
 
 SHAPE = "f32[1,4,16,16]"
 MODEL = """
@@ -128,3 +128,28 @@ def test_large_angles_stay_wide_all_the_way_from_the_input():
     x = noise(1, 4, 16, 16)
     assert_close(run(result, x), model(torch.from_numpy(x)).detach(), 5e-3)
     assert_parity(model, result)
+
+
+def test_file_whose_nodes_have_no_names():
+    text = "g (float[40] x) => (float[40] y) <float k = {500}> { a = Mul(x, k) b = Mul(a, a) c = Sqrt(b) y = Tanh(c) }"
+    result = halfpixel.to_onnx(parsed(text), precision="fp16")
+    assert_parity(parsed(text), result)
+    patterns = flags_in(result.notes[0])[1::2]
+    assert halfpixel.to_onnx(parsed(text), precision="fp16", keep_fp32=patterns).model == result.model
+
+
+def test_search_says_why_it_gives_up():
+    model = parsed("g (float[N] x) => (float[7,1001] y) <int64[2] s = {7, 1001}> { y = Reshape(x, s) }")
+    (note,) = halfpixel.to_onnx(model, precision="fp16").notes
+    assert note.startswith("no nodes were looked for that need float32 in place of float16: ONNX Runtime can't run")
+
+
+@pytest.mark.slow
+def test_mask_of_every_layer_is_found_in_one_run():
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    result = halfpixel.to_onnx(path, precision="fp16")
+    assert all(f"layer.{number}/attention/self/Add" in result.notes[0] for number in range(6))
+    assert set(types_of(result.model, "MatMul")) == {TensorProto.FLOAT16}
+    assert_parity(path, result, target="onnxruntime")

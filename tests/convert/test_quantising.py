@@ -222,13 +222,15 @@ def test_narrowing_puts_no_cast_behind_their_dequantisers(theirs):
 
 
 @pytest.mark.slow
-def test_command_checks_on_the_calibration_images(folder, tmp_path):
+def test_command_checks_on_images_that_it_has_not_calibrated_on(folder, tmp_path):
     torch.export.save(torch.export.export(fitted(UNet), (torch.zeros(1, 3, 64, 64),)), tmp_path / "unet.pt2")
     arguments = ["--shape", RAW, "--preprocess", json.dumps(STEPS), "--precision", "int8", "--calibration", folder]
     done = command_here("convert", "unet.pt2", *arguments, "-o", "unet.onnx", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Parity passed in int8" in done.stdout
-    assert "the worst of 12" in done.stdout
+    assert "calibrated on 10 files" in done.stdout
+    assert "on 2 of the 12 files, which the graph was not calibrated on" in done.stdout
+    assert "the worst of 2" in done.stdout
 
 
 @pytest.mark.slow

@@ -75,6 +75,49 @@ class TestValues:
         assert 1e-7 < trial.reruns.noise(Effort.USUAL)["output"].values.max() < 1e-5
 
 
+class Pair(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, other):
+        return self.function(x, other)
+
+
+class TestMasksAndFlags:
+    @pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bool, torch.uint8])
+    @pytest.mark.parametrize("has_example", [True, False])
+    def test_mask_that_is_ignored(self, dtype, has_example):
+        examples = torch.randn(2, 30), torch.ones(2, 30, dtype=dtype)
+        source = Pair(lambda x, keep: x.masked_fill(keep == 0, -9))
+        graphs = [halfpixel.to_onnx(model, examples) for model in (source, Pair(lambda x, keep: x + 0 * keep))]
+        assert [check(source, graph, *examples * has_example).status for graph in graphs] == ["passed", "failed"]
+
+    @pytest.mark.parametrize("flags", [torch.tensor(True), torch.tensor([0]), torch.tensor(1.0)], ids=str)
+    @pytest.mark.parametrize("frozen", [0, 1])
+    def test_flag_that_is_frozen(self, flags, frozen):
+        examples = torch.randn(30), flags
+        source = Pair(lambda x, flag: torch.where(flag.bool(), x, -x))
+        graph = halfpixel.to_onnx(Pair(lambda x, flag: (x if frozen else -x) + 0 * flag), examples)
+        assert [check(source, graph, *given).status for given in (examples, ())] == ["failed"] * 2
+
+
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        pytest.param(lambda x: x / 255 * 200, id="by 255"),
+        pytest.param(lambda x: x - torch.tensor([104.0, 117.0, 123.0])[:, None, None] / 2, id="by a mean"),
+    ],
+)
+def test_model_that_normalises_its_pixels_is_tried_on_0_to_255(normalise):
+    source = Function(lambda x: (normalise(x) * 2).square().sqrt())
+    for_dark_images = halfpixel.to_onnx(source, shapes="f32[1,3,32,32] in 0..9", precision="fp16")
+    assert check(source, for_dark_images).passed
+    assert "overflows" in check(source, for_dark_images, shapes=SHAPE).cause
+    report = check(source, halfpixel.to_onnx(source, shapes=SHAPE, precision="fp16"))
+    assert (report.passed, report.backends[0].outputs[-1].trial) == (True, "random input 1x3x32x32, from 0 to 255")
+
+
 class TestSizes:
     @pytest.mark.parametrize("strides", [0, 2])
     def test_nearest_that_is_wrong_at_a_few_sizes(self, strides):

@@ -132,3 +132,24 @@ def test_change_of_one_node_is_caught_and_blamed_on_it(kind, precision):
     assert len(found) >= 10
     assert [name for name, report in found if report.status != "failed"] == []
     assert np.mean([report.culprit == name for name, report in found]) >= 0.9
+
+
+@pytest.mark.parametrize("kind", [Detector, Transformer, UNet])
+def test_weight_that_is_off_by_15_percent_in_int8_is_caught_and_blamed(kind, tmp_path):
+    torch.manual_seed(0)
+    model, files = kind().eval(), [tmp_path / f"{number}.npy" for number in range(3)]
+    for file in files:
+        np.save(file, torch.randn(SHAPE).numpy())
+    proto = halfpixel.to_onnx(model, shapes=SHAPE, precision="int8", calibration=files).model
+    assert halfpixel.check(model, proto, files, target="onnxruntime").passed
+
+    weights = [weight.name for weight in proto.graph.initializer]
+    readers = {node.input[1]: node.name for node in proto.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
+    stored = [node for node in proto.graph.node if node.op_type == "DequantizeLinear" and node.input[0] in weights]
+    assert len(stored) >= 6
+    for node in stored:
+        mutant = copy.deepcopy(proto)
+        scale = mutant.graph.initializer[weights.index(node.input[1])]
+        scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * 1.15, scale.name))
+        report = halfpixel.check(model, mutant, files, target="onnxruntime")
+        assert (report.status, report.culprit) == ("failed", readers[node.output[0]])

@@ -1,9 +1,12 @@
 """Models by name, behind their own preprocessing."""
 
+import json
+
 import pytest
 import timm
 import torch
 import torchvision
+import transformers
 from PIL import Image
 
 import halfpixel
@@ -60,3 +63,42 @@ def test_torchvision_takes_its_default_weights_and_their_transforms(tmp_path, mo
 def test_unknown_name_gets_the_nearest(name, cause, preprocess):
     with pytest.raises(halfpixel.HalfpixelError, match=cause):
         halfpixel.to_onnx(name, shapes=RANGE, preprocess=preprocess)
+
+
+class TestCheckpointsThatDoNotFit:
+    @staticmethod
+    def saved(folder, kind, *arguments, **changes):
+        """A tiny ViT, whose configuration is changed once it is saved."""
+        sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1, "intermediate_size": 8}
+        kind(transformers.ViTConfig(image_size=32, **sizes), *arguments).save_pretrained(folder)
+        config = folder / "config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+        return f"hf:{folder}"
+
+    def test_missing_weights_are_refused_unless_no_kept_output_needs_them(self, tmp_path):
+        name = self.saved(tmp_path, transformers.ViTModel, False)
+        with pytest.raises(halfpixel.HalfpixelError, match=r"pooler.dense.bias.* --keep-outputs last_hidden_state"):
+            halfpixel.to_onnx(name)
+        result = halfpixel.to_onnx(name, keep_outputs=["last_hidden_state"])
+        assert halfpixel.check(name, result).passed
+        del result.model.metadata_props[:]
+        assert halfpixel.check(name, result.model, outputs=["last_hidden_state"]).passed
+
+    def test_unknown_class_does_not_lose_its_head(self, tmp_path):
+        name = self.saved(tmp_path, transformers.ViTForImageClassification, architectures=["MyClassifier"])
+        with pytest.raises(halfpixel.HalfpixelError, match=r"leaves out classifier\.bias"):
+            halfpixel.to_onnx(name)
+        assert len(halfpixel.to_onnx(name, keep_outputs=["last_hidden_state"]).model.graph.output) == 1
+
+    @pytest.mark.parametrize(
+        ("changes", "cause"),
+        [
+            ({"num_hidden_layers": 1}, "no place for"),
+            ({"qkv_bias": False}, "no place for"),
+            ({"num_hidden_layers": 3}, "lacks"),
+        ],
+    )
+    def test_configuration_with_other_layers(self, tmp_path, changes, cause):
+        name = self.saved(tmp_path, transformers.ViTForImageClassification, **changes)
+        with pytest.raises(halfpixel.HalfpixelError, match=cause):
+            halfpixel.to_onnx(name, keep_outputs=["logits"])

@@ -20,6 +20,7 @@ from halfpixel.shapes.specs import DType, is_numeric
 from halfpixel.sources.exported_graph import ExportedGraph
 from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import ObservedCall, Observer, Ranking, Source
+from halfpixel.terminal import printable
 
 _TAME = "tamer random values were used, since the source {}; to choose them, add a range to the shape, as in 'in 0..1'"
 
@@ -61,6 +62,10 @@ class LiveReference:
         return self.source.hides_resizes
 
     @property
+    def example(self) -> Tensors | None:
+        return next(iter(self._given), None)
+
+    @property
     def is_quantised(self) -> bool:
         return self.source.is_quantised
 
@@ -81,7 +86,7 @@ class LiveReference:
             yield from self._with_flags()
         names = self.source.request.example_names
         for number, inputs in enumerate(self._given):
-            name = names[number] if len(self._given) == len(names) > 1 else ""
+            name = printable(names[number]) if len(self._given) == len(names) > 1 else ""
             yield self._trial(inputs, f"given input {shapes_of(inputs)}{name and f' ({name})'}", is_given=True)
 
     def trials_at(self, sizes: Sequence[Values]) -> Iterator[Trial]:

@@ -19,7 +19,7 @@ from halfpixel.parity.reference import recording_format as stored
 from halfpixel.parity.reference.recorded_reruns import RecordedReruns
 from halfpixel.parity.reference.recording_codec import Reader, Writer
 from halfpixel.parity.reference.trials import Reference, Rejection, Trial
-from halfpixel.shapes.declaration import Declaration, Values, as_identifier
+from halfpixel.shapes.declaration import Declaration, Tensors, Values, as_identifier
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import TensorSpec
 
@@ -108,6 +108,11 @@ class Recording:
 
     def float_graph(self) -> None:
         """None: a recording has no weights."""
+
+    @property
+    def example(self) -> Tensors | None:
+        """The first set of inputs that the user gave."""
+        return next((trial.inputs for trial in self._trials if trial.is_given), None)
 
     @property
     def is_quantised(self) -> bool:

@@ -32,7 +32,7 @@ from halfpixel.resize import allowances
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.exported_graph import ExportedGraph
-from halfpixel.sources.source import Dither, ObservedCall, Observer, Ranking, Source
+from halfpixel.sources.source import Comparison, Dither, ObservedCall, Observer, Ranking, Source
 
 _DITHERED_RUNS = 8
 
@@ -228,7 +228,7 @@ class LiveReruns:
         self,
         nudge: Nudge | None,
         ranking: Callable[[Ranking], np.ndarray | None] | None = None,
-        compared: Callable[[np.ndarray], np.ndarray] | None = None,
+        compared: Callable[[Comparison], np.ndarray] | None = None,
         dither: Dither | None = None,
     ) -> Tensors:
         positions, picks = count(), iter(self.picks)

@@ -7,13 +7,19 @@ import numpy as np
 from halfpixel.parity.compare.arrays import widened
 from halfpixel.parity.reference.rounding import Nudge
 from halfpixel.resize import allowances
-from halfpixel.sources.source import Ranking
+from halfpixel.sources.source import Comparison, Ranking
 
 
-def shaken(scores: np.ndarray, nudge: Nudge) -> np.ndarray:
-    """Scores that are about to meet a threshold, moved a little. Whole numbers are masks or indices, and stay."""
-    moved = Nudge(nudge.size * allowances.SCORES_SHARE, nudge.seed).moved(scores, np.random.default_rng(nudge.seed))
-    return np.where(np.rint(widened(scores)) == widened(scores), scores, moved)
+def shaken(comparison: Comparison, nudge: Nudge) -> np.ndarray:
+    """Scores that are about to be compared, moved a little. Whole numbers are masks or indices, and stay."""
+    scores, share = comparison.scores, nudge.size * allowances.SCORES_SHARE
+    is_whole = np.rint(widened(scores)) == widened(scores)
+    if comparison.equal_to is None:
+        return np.where(is_whole, scores, Nudge(share, nudge.seed).moved(scores, np.random.default_rng(nudge.seed)))
+    # Two scores that round to the same number are equal.
+    other = widened(comparison.equal_to)
+    is_near = np.isclose(other, widened(scores), rtol=abs(share), atol=0) & ~(is_whole & (np.rint(other) == other))
+    return np.where(is_near, comparison.equal_to, scores)
 
 
 def redrawn(ranking: Ranking, nudge: Nudge) -> np.ndarray:

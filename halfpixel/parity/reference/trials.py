@@ -127,6 +127,10 @@ class Reference(Protocol):
         """The declared sizes that the source has rejected so far, where nothing explains that."""
 
     @property
+    def example(self) -> Tensors | None:
+        """The first set of inputs that the user gave."""
+
+    @property
     def is_quantised(self) -> bool:
         """Whether the source is known to have quantised layers of its own."""
 

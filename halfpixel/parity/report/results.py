@@ -7,15 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, computed_field, field_validator, model_validator
 
 from halfpixel.graph.operators import Location
 from halfpixel.version import __version__
 
 # A coarse grid of errors across an output.
 HeatMap = list[list[float]]
+# What may cite a file. A name that isn't UTF-8 has surrogates, which JSON can't hold.
+Text = Annotated[
+    str,
+    BeforeValidator(lambda text: text.encode(errors="backslashreplace").decode() if isinstance(text, str) else text),
+]
 
 
 class Status(str, Enum):
@@ -92,13 +97,13 @@ class ResizeResult(_Part):
     status: Status
     node: str | None
     path: str = ""
-    line: str = ""
+    line: Text = ""
     call: str = ""
     input: str = ""
     method: Literal["weights", "samples", "constant", "result", "outputs"] | None = None
     error: float | None = None
     allowed: float | None = None
-    cause: str = ""
+    cause: Text = ""
     picture: Picture | None = None
     heat: HeatMap | None = None
 
@@ -150,12 +155,12 @@ class OutputResult(_Part):
 
     status: Status
     name: str
-    trial: str
+    trial: Text
     error: float | None = None
     allowed: float | None = None
     precision: str = ""
-    cause: str = ""
-    remedy: str = ""
+    cause: Text = ""
+    remedy: Text = ""
     heat: HeatMap | None = None
     figures: Figures | None = None
 
@@ -181,7 +186,7 @@ class Finding(_Part):
 
     status: Status
     node: str | None
-    cause: str
+    cause: Text
 
 
 class Backend(_Part):
@@ -198,7 +203,7 @@ class Backend(_Part):
 
     name: str
     role: Role
-    reason: str = ""
+    reason: Text = ""
     outputs: list[OutputResult] = []
     resizes: list[ResizeResult] = []
     findings: list[Finding] = []
@@ -240,14 +245,14 @@ class Results(_Part):
 
     version: Literal[2] = 2
     halfpixel: str = __version__
-    source: str
-    artefact: str
+    source: Text
+    artefact: Text
     oracle: Literal["framework", "formula"] = "framework"
     backends: list[Backend] = []
     culprit: str | None = None
-    cause: str = ""
-    remedy: str = ""
-    notes: list[str] = []
+    cause: Text = ""
+    remedy: Text = ""
+    notes: list[Text] = []
     layers: list[LayerResult] = []
 
     @model_validator(mode="before")

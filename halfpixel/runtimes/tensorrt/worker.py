@@ -143,8 +143,15 @@ def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
         config.add_optimization_profile(profile)
     cache = Path(job["timing_cache"]) if job["timing_cache"] else None
     if cache:
-        timings = config.create_timing_cache(cache.read_bytes())
-        if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
+        content = cache.read_bytes()
+        timings = config.create_timing_cache(content)
+        # TensorRT-RTX takes any file for an empty cache.
+        header = bytes(memoryview(config.create_timing_cache(b"").serialize()))[:4]
+        if (
+            timings is None
+            or content[:4] not in (b"", header)
+            or not config.set_timing_cache(timings, ignore_mismatch=False)
+        ):
             tell(bad_cache=True)
             return
     engine = builder.build_serialized_network(network, config)

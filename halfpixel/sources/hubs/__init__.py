@@ -1,12 +1,13 @@
 """Models by name: `hf:ID`, `timm:NAME` and `torchvision:NAME`."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from halfpixel import progress
 from halfpixel.errors import require
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.sources.hubs import huggingface, timm, torchvision
+from halfpixel.sources.hubs.pretrained import Pretrained, require_own_weights
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
@@ -14,8 +15,8 @@ from halfpixel.sources.source import Source
 class Hub(Protocol):
     """A library that has models by name."""
 
-    def load_model(self, name: str) -> tuple[Any, tuple[int, ...] | None]:
-        """The module with its weights, and the shape of one input, if the library states it."""
+    def load_model(self, name: str) -> Pretrained:
+        """The module with its weights."""
 
     def load_preprocessing(self, name: str) -> object:
         """The model's own image processor or transforms."""
@@ -43,12 +44,12 @@ class HubModel:
         from halfpixel.sources.torch.model import load_torch
 
         progress.step(f"Loading {label}")
-        model, shape = self.module()
-        if shape and not (request.states_inputs or request.artefact_inputs):
-            request = replace(request, shapes=(parse_shape([1, *shape]),))
-        return load_torch(model, request, label)
+        pretrained = self.pretrained()
+        if pretrained.shape and not (request.states_inputs or request.artefact_inputs):
+            request = replace(request, shapes=(parse_shape([1, *pretrained.shape]),))
+        return require_own_weights(pretrained, lambda: load_torch(pretrained.module, request, label))
 
-    def module(self) -> tuple[Any, tuple[int, ...] | None]:
+    def pretrained(self) -> Pretrained:
         return _HUBS[self.prefix].load_model(self.name)
 
     def preprocessing(self) -> object:

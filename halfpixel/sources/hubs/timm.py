@@ -7,12 +7,13 @@ from typing import Any
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, failing_as, require
+from halfpixel.sources.hubs.pretrained import Pretrained
 
 
-def load_model(name: str) -> tuple[Any, tuple[int, ...] | None]:
+def load_model(name: str) -> Pretrained:
     with _timm(name) as timm:
         model = timm.create_model(name, pretrained=True)
-        return model, timm.data.resolve_model_data_config(model)["input_size"]
+        return Pretrained(model, timm.data.resolve_model_data_config(model)["input_size"])
 
 
 def load_preprocessing(name: str) -> object:

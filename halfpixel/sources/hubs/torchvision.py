@@ -4,15 +4,16 @@ from typing import Any
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, failing_as, require, suggest
+from halfpixel.sources.hubs.pretrained import Pretrained
 
 
-def load_model(name: str) -> tuple[Any, tuple[int, ...] | None]:
+def load_model(name: str) -> Pretrained:
     weights = _weights(name)
     with progress.quietly(), failing_as(f"torchvision:{name} doesn't load from {weights.url}"):
         model = _models(name).get_model(name.partition(".")[0], weights=weights, progress=False)
     transforms = weights.transforms()
     size = getattr(transforms, "crop_size", None) or getattr(transforms, "resize_size", None) or []
-    return model, (3, size[0], size[0]) if len(size) == 1 else None
+    return Pretrained(model, (3, size[0], size[0]) if len(size) == 1 else None)
 
 
 def load_preprocessing(name: str) -> object:

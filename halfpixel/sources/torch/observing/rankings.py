@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from halfpixel.sources.examples import as_array
-from halfpixel.sources.source import Ranking
+from halfpixel.sources.source import Comparison, Ranking
 from halfpixel.sources.torch.functions import name_of
 from halfpixel.sources.torch.tensors import to_tensor
 
@@ -29,13 +29,18 @@ _COMPARISONS = ("gt", "ge", "lt", "le", "greater", "greater_equal", "less", "les
 class ComparisonMode(TorchFunctionMode):  # type: ignore[misc]
     """Changes the left side of each comparison of floats."""
 
-    def __init__(self, change: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, change: Callable[[Comparison], np.ndarray]) -> None:
         super().__init__()
         self._change = change
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if name_of(function).strip("_") in _COMPARISONS and _starts_with_floats(args):
-            args = torch.empty_like(args[0]).copy_(to_tensor(self._change(as_array(args[0])))), *args[1:]
+        name, comparison = name_of(function).strip("_"), None
+        if name in _COMPARISONS and _starts_with_floats(args):
+            comparison = Comparison(as_array(args[0]))
+        elif name in ("eq", "ne") and _starts_with_floats(args) and _starts_with_floats(args[1:]):
+            comparison = Comparison(as_array(args[0]), as_array(args[1])) if args[0].shape == args[1].shape else None
+        if comparison:
+            args = torch.empty_like(args[0]).copy_(to_tensor(self._change(comparison))), *args[1:]
         return function(*args, **(kwargs or {}))
 
 
