@@ -9,7 +9,6 @@ import signal
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -20,18 +19,33 @@ from pathlib import Path
 import torch
 
 import halfpixel
+from halfpixel import workflow
+from halfpixel.convert.options import ConversionOptions, EngineOptions
+from halfpixel.parity.options import CheckOptions
+from halfpixel.parity.reference.loading import NamedSource
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.notation import parse_shape
+from halfpixel.sources.request import Request
 from zoo.entries import ENTRIES, Entry
 from zoo.sides import PLAIN_SECONDS, Flat, declaration_of, export_plainly
 
-MEAN_GOAL, WORST_GOAL = 0.5, 1
+MEAN_GOAL, WORST_GOAL, CHECKED_GOAL = 0.5, 1, 1
+
+
+def convert_with_check(model: torch.nn.Module, declaration: Declaration, path: Path) -> None:
+    """What `halfpixel convert` does by default, with TensorRT's parser."""
+    source = NamedSource(model, Request.parse(shapes=[spec.declared for spec in declaration.specs.values()]))
+    job = workflow.Job(source, ConversionOptions(), path, None, None, CheckOptions(), EngineOptions.parse().build)
+    report = workflow.convert_and_check(job).report
+    assert report, report
+
 
 Side = Callable[[torch.nn.Module, Declaration, Path], object]
 SIDES: dict[str, Side] = {
     "halfpixel": lambda model, declaration, path: halfpixel.to_onnx(
         model, shapes=[spec.declared for spec in declaration.specs.values()]
     ).save(path),
+    "with the check": convert_with_check,
     "torch.onnx.export": export_plainly,
     "TorchScript": lambda model, declaration, path: export_plainly(model, declaration, path, dynamo=False),
 }
@@ -40,11 +54,11 @@ loaded: tuple[torch.nn.Module, Declaration]
 
 
 def convert(side: str) -> float:
-    """The CPU seconds that a side takes, with the file written."""
+    """The CPU seconds that a side takes, with the file written, and with those of the processes that it starts."""
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-        started = time.process_time()
+        started = sum(os.times()[:4])
         SIDES[side](*loaded, Path(folder, "model.onnx"))
-        return time.process_time() - started
+        return sum(os.times()[:4]) - started
 
 
 def convert_or_give_up(side: str) -> float | None:
@@ -77,20 +91,26 @@ def main(names: list[str]) -> None:
     for side in SIDES:
         convert(side)
 
-    print(f"\n### Converting the zoo, in CPU seconds\n\n| model | {' | '.join(SIDES)} | ratio |\n|---|--:|--:|--:|--:|")
-    ratios, limits = [], []
+    print("\n### Converting the zoo, in CPU seconds\n")
+    print(f"| model | {' | '.join(SIDES)} | ratio | with the check |\n|---|{'--:|' * (len(SIDES) + 2)}")
+    ratios, checked_ratios, limits = [], [], []
     for entry in (entry for entry in ENTRIES if entry.name in names or not names):
-        ours, theirs, script = times = measure(entry)
-        if ours is None:
-            sys.exit(f"halfpixel doesn't convert {entry.name}")
-        ratios += [ours / theirs] if theirs else []
-        limits += [script / theirs] if theirs and script else []
+        ours, checked, theirs, script = times = measure(entry)
+        if ours is None or checked is None:
+            sys.exit(f"halfpixel doesn't convert {entry.name}, or its check doesn't pass")
         cells = [f"{seconds:.1f}" if seconds else "none" for seconds in times]
-        print(f"| {entry.name} | {' | '.join(cells)} | {f'{ours / theirs:.2f}' if theirs else ''} |", flush=True)
+        if theirs:
+            ratios.append(ours / theirs)
+            checked_ratios.append(checked / theirs)
+            limits += [script / theirs] if script else []
+        cells += [f"{seconds / theirs:.2f}" if theirs else "" for seconds in (ours, checked)]
+        print(f"| {entry.name} | {' | '.join(cells)} |", flush=True)
 
     mean, worst = statistics.geometric_mean(ratios), max(ratios)
     print(f"\nGeometric mean of {len(ratios)} ratios: {mean:.2f} (≤ {MEAN_GOAL}: {verdict(mean, MEAN_GOAL)})")
     print(f"Largest: {worst:.2f} (≤ {WORST_GOAL}: {verdict(worst, WORST_GOAL)})")
+    mean = statistics.geometric_mean(checked_ratios)
+    print(f"Geometric mean with the check: {mean:.2f} (≤ {CHECKED_GOAL}: {verdict(mean, CHECKED_GOAL)})")
     print(f"TorchScript's own mean, over {len(limits)} models: {statistics.geometric_mean(limits):.2f}")
 
 

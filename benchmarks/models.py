@@ -40,7 +40,7 @@ def main() -> None:
     found = {name: in_own_process(measure, name) for name in NAMES}
     for title, ours, theirs, goal, unit in [
         ("The graph in ONNX Runtime", "ours", "theirs", 1.02, "ms"),
-        ("Converting and checking", "both", "export", 1.25, "s"),
+        ("Converting and checking", "both", "export", 1, "s"),
     ]:
         rows = [Row(name, figures[ours], figures[theirs], goal) for name, figures in found.items()]
         table(title, "torch.onnx.export", rows, unit)

@@ -76,6 +76,37 @@ def probing() -> dict[str, float]:
     )
 
 
+def wrong_node(count: int) -> dict[str, float]:
+    """A chain of so many nodes, of which one near the end has another factor."""
+
+    def chain(wrong: int | None) -> onnx.ModelProto:
+        factors = np.random.default_rng(0).uniform(0.9, 1.1, (count // 2, 1, 2, 16, 16)).astype(np.float32)
+        nodes, tensors = [], []
+        for i, factor in enumerate(factors):
+            tensors.append(onnx.numpy_helper.from_array(factor * np.float32(1.3 if i == wrong else 1), f"k{i}"))
+            nodes.append(helper.make_node("Mul", [f"x{i}", f"k{i}"], [f"y{i}"], f"scale{i}"))
+            nodes.append(helper.make_node("Transpose", [f"y{i}"], [f"x{i + 1}"], f"turn{i}", perm=[0, 1, 3, 2]))
+        return _model(nodes, tensors, [1, 2, 16, 16], f"x{count // 2}")
+
+    wrong = count // 2 - 5
+    source, graph = chain(None), chain(wrong)
+    started = time.perf_counter()
+    assert halfpixel.check(source, graph, target="onnxruntime").culprit == f"scale{wrong}"
+    return {"check": time.perf_counter() - started}
+
+
+def wide_range() -> dict[str, float]:
+    """A small network whose output is as large as its input, over sizes of which the largest don't fit in memory."""
+    from torch import nn
+
+    up = nn.Upsample(scale_factor=2, mode="bilinear")
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 3, 1), up)
+    result = halfpixel.to_onnx(model, shapes="f32[1..8,3,64..4096,64..4096]")
+    started = time.perf_counter()
+    assert halfpixel.check(model, result, target="onnxruntime").passed
+    return {"check": time.perf_counter() - started, "check memory": peak_memory()}
+
+
 def _model(
     nodes: list[onnx.NodeProto], tensors: list[onnx.TensorProto], shape: list[int], output: str
 ) -> onnx.ModelProto:
@@ -92,6 +123,7 @@ def main() -> None:
     for name, function, usual in [
         ("axis of 40,000", axis, 4000),
         ("500 resizes", resizes, 50),
+        ("naming a wrong node among 5,000", wrong_node, 500),
         ("3,000 MiB of weights", weights, 3),
     ]:
         small, large = in_own_process(function, usual), in_own_process(function, 10 * usual)
@@ -102,3 +134,5 @@ def main() -> None:
         ]
     table("Ten times the usual size", "a tenth of it", rows, unit="as named", ours="large")
     print(f"\nChecking an antialiased bicubic 4K → 224² takes {in_own_process(probing)['check']:.1f} s.")
+    wide = in_own_process(wide_range)
+    print(f"A check over 1..8 × 64..4096² takes {wide['check']:.1f} s and {wide['check memory']:.0f} MiB (goal 2 GB).")

@@ -109,9 +109,12 @@ class AllowanceStages:
     ) -> Iterator[Allowance]:
         """Measure the rounding in another way: in each of the source's operators, and not only in its inputs."""
         expected, first = allowance.expected, allowance.per_value
-        is_wrong = errors_between(expected, found)[0] > first
+        errors = errors_between(expected, found)[0]
+        is_wrong = errors > first
         if allowance.undecided and allowance.undecided.jumps is not None and path.can_jump:
             is_wrong &= ~allowance.undecided.mask
+        if np.any(is_wrong & (errors > allowances.BEYOND_A_SECOND_LOOK * first)):
+            return
         # In half precision a graph keeps some operators wide, so there this explains only a few values.
         if path.precision.is_half and not 0 < is_wrong.sum() <= allowances.most_outliers(found.size):
             return
@@ -191,7 +194,8 @@ class AllowanceStages:
 
     @cached_property
     def _sum_lengths(self) -> dict[str, int]:
-        return sum_lengths(self._inspector.model, self._feeds) if self._inspector else {}
+        inspector = self._inspector
+        return sum_lengths(inspector.model, inspector.shapes.run(self._feeds)) if inspector else {}
 
     @cached_property
     def _approximation_effects(self) -> Tensors:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from pathlib import Path
 
 from halfpixel.errors import RunnerError, UnavailableError
@@ -50,7 +49,7 @@ class Loaded:
 
 def on_cpu(file: OnnxFile, role: Role) -> Loaded:
     """ONNX Runtime's CPU provider. Even where it lacks one of the model's operators, it can run the resizes."""
-    name, isolate = Provider.CPU.title, attrgetter("rerun")
+    name, isolate = Provider.CPU.title, _alone_on_cpu
     try:
         try:
             # In a quantised graph, any fusion flips some levels. The figures are then those of the file as it stands.
@@ -69,6 +68,11 @@ def on_cpu(file: OnnxFile, role: Role) -> Loaded:
     except UnavailableError as error:
         return Loaded(name, role, reason=str(error))
     return Loaded(name, role, runner, isolate=isolate)
+
+
+def _alone_on_cpu(run: SubgraphRun) -> Function:
+    # It is kept for later trials of the same shapes.
+    return run.without_values().rerun
 
 
 def on_cuda(file: OnnxFile, declaration: Declaration) -> Loaded:

@@ -154,6 +154,8 @@ def run_trials(reference: Reference, checks: Sequence[GraphCheck]) -> None:
             progress.step(f"Checking on {trial.label}")
             for check in running:
                 check.add(trial)
+            # Its tensors go before the next trial's are made.
+            del trial
 
     if not running:
         return

@@ -17,7 +17,7 @@ from halfpixel.resize import allowances
 from halfpixel.resize.description import Resize
 from halfpixel.runtimes.dithering import dithering_weights
 from halfpixel.runtimes.float64_kernels import with_float64_kernels
-from halfpixel.runtimes.observing import BranchObserver, PickObserver, SubgraphObserver
+from halfpixel.runtimes.observing import BranchObserver, PickObserver, ShapeObserver, SubgraphObserver
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.runtimes.overflow import OverflowScan
 from halfpixel.sources.onnx.finding import read_resizes
@@ -57,6 +57,10 @@ class Inspector:
             return {label(node): readings[0].resize for node, readings in read_resizes(self.file.typed).items()}
         except HalfpixelError:
             return {}
+
+    @cached_property
+    def shapes(self) -> ShapeObserver:
+        return ShapeObserver(self.model)
 
     @cached_property
     def picks(self) -> PickObserver:

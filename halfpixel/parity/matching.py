@@ -43,7 +43,8 @@ class Matching:
         idle = [call for call in lone_calls if by_result.is_identity(call)]
         settled = [result_for(call, None, Status.PASSED, method="result", cause=_IDLE) for call in idle]
         if sought := [call for call in lone_calls if not by_result.is_identity(call)]:
-            inner = by_result.InnerValues(self._inspector.model, self._feeds, sought, self._tolerance)
+            model, shapes = self._inspector.model, self._inspector.shapes
+            inner = by_result.InnerValues(model, shapes, self._feeds, sought, self._tolerance)
             for call in sought:
                 if pair := inner.decomposed(call):
                     pairs.append(pair)

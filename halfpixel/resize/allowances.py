@@ -146,6 +146,8 @@ LEAST_COMPARED = 0.5
 TO_INFINITY = float(np.finfo(np.float32).max)
 # After a second look, one value in so many may pass its allowance, and none by more than this factor.
 _ONE_OUTLIER_IN, _FURTHEST_OUTLIER = 50, 3
+# A value that is so many allowances off gets no second look.
+BEYOND_A_SECOND_LOOK = 100
 # The chance of a false alarm at which an output's largest error is weighed against the number of its values.
 _FALSE_ALARM = 1e-3
 # What ONNX Runtime's own kernels may lose beside those in float64, relative to a channel's largest value.

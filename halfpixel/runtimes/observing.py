@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -80,29 +80,33 @@ def inner_tensors(model: ir.Model, feeds: Tensors) -> Iterator[tuple[ir.Node, np
             yield node, tensor
 
 
-def shapes_in(model: ir.Model, feeds: Tensors) -> dict[ir.Value, Sequence[int]]:
-    """The shape of each tensor of the main graph, without the memory that reading them all would take."""
-    stored = [
-        *model.graph.initializers.values(),
-        *(node.outputs[0] for node in model.graph if node.op_type == "Constant"),
-    ]
-    tensors = {value: ir.convenience.get_const_tensor(value) for value in stored}
-    known = {value: tensor.shape.numpy() for value, tensor in tensors.items() if tensor is not None}
-    known |= {value: feeds[str(value.name)].shape for value in real_inputs(model.graph)}
+class ShapeObserver:
+    """Gives the shape of each tensor of the main graph, without the memory that reading them all would take."""
 
-    copy = model.clone()
-    originals = [value for node in model.graph for value in node.outputs]
-    pairs = zip(originals, [value for node in copy.graph for value in node.outputs], strict=True)
-    computed = {value: twin for value, twin in pairs if value not in known and isinstance(value.type, ir.TensorType)}
-    if not computed:
-        return known
-    builder = NodeBuilder("halfpixel_count", model.opset_imports[""])
-    shapes = [builder.node("Shape", [twin], np.int64).value for twin in computed.values()]
-    copy.graph.extend(builder.nodes)
-    copy.graph.outputs.clear()
-    copy.graph.outputs.extend(shapes)
-    found = OnnxRuntimeRunner(copy, optimises=False).run(feeds).values()
-    return known | {value: tuple(shape.tolist()) for value, shape in zip(computed, found, strict=True)}
+    def __init__(self, model: ir.Model) -> None:
+        self._inputs = real_inputs(model.graph)
+        constants = [node.outputs[0] for node in model.graph if node.op_type == "Constant"]
+        stored = {
+            value: ir.convenience.get_const_tensor(value) for value in (*model.graph.initializers.values(), *constants)
+        }
+        self._known = {value: tensor.shape.numpy() for value, tensor in stored.items() if tensor is not None}
+
+        copy, builder = model.clone(), NodeBuilder("halfpixel_count", model.opset_imports[""])
+        self._computed, shapes = [], []
+        for node, twin in zip(model.graph, copy.graph, strict=True):
+            for value, copied in zip(node.outputs, twin.outputs, strict=True):
+                if value not in self._known and isinstance(value.type, ir.TensorType):
+                    self._computed.append(value)
+                    shapes.append(builder.node("Shape", [copied], np.int64).value)
+        copy.graph.extend(builder.nodes)
+        copy.graph.outputs.clear()
+        copy.graph.outputs.extend(shapes)
+        self._runner = OnnxRuntimeRunner(copy, optimises=False) if shapes else None
+
+    def run(self, feeds: Tensors) -> dict[ir.Value, Sequence[int]]:
+        found = self._runner.run(feeds).values() if self._runner else []
+        computed = {value: tuple(shape.tolist()) for value, shape in zip(self._computed, found, strict=True)}
+        return {**self._known, **{value: feeds[str(value.name)].shape for value in self._inputs}, **computed}
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,14 @@ class SubgraphRun:
         """The resize alone, for an input of this shape."""
         assert self.input is not None
         return self.subgraph.as_model(self.input, self.sides)
+
+    def without_values(self) -> SubgraphRun:
+        """A copy that only runs again. Its input and its output keep their shapes and types, and take no memory."""
+
+        def hollow(x: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+        return replace(self, input=None if self.input is None else hollow(self.input), output=hollow(self.output))
 
     def rerun(self, x: np.ndarray) -> np.ndarray:
         """The resize alone on the CPU, on another input of this shape."""

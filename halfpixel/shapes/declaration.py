@@ -185,8 +185,7 @@ class Declaration:
 
     def fits_a_trial(self, values: Values) -> bool:
         """Whether a check makes up inputs this large."""
-        sizes = (math.prod(spec.shape_at(values)) * spec.dtype.numpy.itemsize for spec in self.specs.values())
-        return sum(sizes) <= MAX_TRIAL
+        return self._bytes(values) <= MAX_TRIAL
 
     def elements(self, values: Values) -> int:
         """How many elements the inputs have in all."""
@@ -195,11 +194,16 @@ class Declaration:
     def runnable(self, values: Values) -> Values:
         """These sizes, or smaller declared ones if they would take too much memory. The widest range shrinks first."""
         values, smallest = dict(values), self.smallest()
-        while not self.fits_a_trial(values) and values != smallest:
+        # Once they are no longer the sizes that were asked for, being near the limit gains nothing.
+        limit = MAX_TRIAL if self.fits_a_trial(values) else MAX_TRIAL // 4
+        while self._bytes(values) > limit and values != smallest:
             name = max(values, key=lambda name: values[name] / smallest[name])
             values[name] = max(smallest[name], values[name] * 3 // 4)
         self._require_room(values)
         return values
+
+    def _bytes(self, values: Values) -> int:
+        return sum(math.prod(spec.shape_at(values)) * spec.dtype.numpy.itemsize for spec in self.specs.values())
 
     def _require_room(self, values: Values) -> None:
         if self.elements(values) > MAX_INPUT:

@@ -91,7 +91,7 @@ def compare(blank: OutputResult, found: np.ndarray, allowance: Allowance) -> Out
     if unexplained.any():
         cause = f"{unexplained.sum()} of {found.size} values differ, by up to {error:.3g}"
         return _result(measured, Status.FAILED, cause, heat=pictures.heat(np.where(moved | excused, 0, errors)))
-    if allowance.limits_mean and (excess := _mean_excess(errors[steady], allowed[steady])) > 1:
+    if allowance.limits_mean and (excess := _mean_excess(errors, allowed, steady)) > 1:
         cause = f"its values are off by {excess:.2g} times what rounding explains on average"
         return _result(measured, Status.FAILED, cause, heat=pictures.heat(errors))
     if excused.mean() > 1 - allowances.LEAST_COMPARED:
@@ -105,13 +105,15 @@ def compare(blank: OutputResult, found: np.ndarray, allowance: Allowance) -> Out
 def errors_between(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`|a − b|` where both are finite, and the places where they don't agree on a NaN or an infinity."""
     x, y = widened(a), widened(b)
-    finite = np.isfinite(x) & np.isfinite(y)
     with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.where(finite, np.abs(x - y), 0)
+        errors = np.asarray(np.abs(x - y))
     if not DType.of(a.dtype).is_float:
         # float64 can't tell all 64-bit integers apart.
         errors = np.asarray(np.maximum(errors, a != b))
-    return errors, np.asarray(~finite & ~((x == y) | (np.isnan(x) & np.isnan(y))))
+    if np.isfinite(errors).all():
+        return errors, np.zeros(errors.shape, bool)
+    finite = np.isfinite(x) & np.isfinite(y)
+    return np.where(finite, errors, 0), np.asarray(~finite & ~((x == y) | (np.isnan(x) & np.isnan(y))))
 
 
 def _result(blank: OutputResult, status: Status, cause: str, **details: object) -> OutputResult:
@@ -184,9 +186,10 @@ def _explained(
     return moved, excused
 
 
-def _mean_excess(errors: np.ndarray, allowed: np.ndarray) -> float:
-    """The root mean square of the errors, in multiples of what it may be."""
-    if not errors.any():
+def _mean_excess(errors: np.ndarray, allowed: np.ndarray, among: np.ndarray) -> float:
+    """The root mean square of these errors, in multiples of what it may be."""
+    count = int(np.count_nonzero(among))
+    if not count:
         return 0.0
-    shares = np.divide(errors, allowed, out=np.zeros(errors.shape), where=allowed > 0)
-    return float(np.sqrt(np.mean(shares**2))) / allowances.for_mean(errors.size)
+    shares = np.divide(errors, allowed, out=np.zeros(errors.shape, np.float32), where=among & (allowed > 0))
+    return float(np.sqrt(np.sum(np.square(shares), dtype=np.float64) / count)) / allowances.for_mean(count)

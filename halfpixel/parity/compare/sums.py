@@ -1,18 +1,15 @@
 """Find a graph's long sums. A runtime adds in an order of its own, whose rounding no run of the source shows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from halfpixel.graph.values import label
-from halfpixel.runtimes.observing import shapes_in
-from halfpixel.shapes.declaration import Tensors
 
 
-def sum_lengths(model: ir.Model, feeds: Tensors) -> dict[str, int]:
+def sum_lengths(model: ir.Model, shapes: Mapping[ir.Value, Sequence[int]]) -> dict[str, int]:
     """For each node, by its name, about how many terms it adds up for one result."""
-    shapes = shapes_in(model, feeds)
     nodes = [node for node in model.graph if node.inputs and node.inputs[0] in shapes and node.outputs[0] in shapes]
     return {
         label(node): _terms(node, shapes[node.inputs[0]], shapes[node.outputs[0]]) for node in nodes if node.inputs[0]

@@ -97,7 +97,7 @@ class SizeSearch:
                 values, trial = near, run(near)
             self._taken.append(values)
             yield trial
-            del trial
+            del trial  # Its tensors go before the next trial's are made.
         self._account_for_rejected()
 
     def _explaining(self, values: Values) -> Values | None:

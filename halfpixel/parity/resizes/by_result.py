@@ -10,7 +10,7 @@ from halfpixel.graph import subgraphs
 from halfpixel.parity.resizes.fingerprints import Fingerprint
 from halfpixel.parity.resizes.pairing import Pair, axis_orders, in_source_layout
 from halfpixel.parity.resizes.probing import ProbedCall
-from halfpixel.runtimes.observing import SubgraphObserver, ValueObserver, shapes_in
+from halfpixel.runtimes.observing import ShapeObserver, SubgraphObserver, ValueObserver
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import is_numeric
 
@@ -18,12 +18,14 @@ from halfpixel.shapes.specs import is_numeric
 class InnerValues:
     """The graph's tensors that have as many elements as the input or the result of one of these calls."""
 
-    def __init__(self, model: ir.Model, feeds: Tensors, calls: Sequence[ProbedCall], tolerance: float) -> None:
+    def __init__(
+        self, model: ir.Model, shapes: ShapeObserver, feeds: Tensors, calls: Sequence[ProbedCall], tolerance: float
+    ) -> None:
         self._model = model
         self._feeds = feeds
         self._tolerance = tolerance
         sizes = {math.prod(tensor.shape) for call in calls for tensor in (call.input, call.output)}
-        wanted = [value for value, shape in shapes_in(model, feeds).items() if math.prod(shape) in sizes]
+        wanted = [value for value, shape in shapes.run(feeds).items() if math.prod(shape) in sizes]
         seen = ValueObserver(model, wanted).run(feeds)
         self._seen = {value: x for value, x in seen.items() if is_numeric(x)}
 

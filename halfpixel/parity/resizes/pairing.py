@@ -32,11 +32,11 @@ class Pair:
         assert self.run.input is not None
         reordered_shape = [self.run.input.shape[axis] for axis in self.order]
         back_to_artefact = np.argsort(self.order)
-        rank = len(self.source.input.shape)
+        order, rank = self.order, len(self.source.input.shape)
 
         def run(x: np.ndarray) -> np.ndarray:
             given = np.ascontiguousarray(x.reshape(reordered_shape).transpose(back_to_artefact))
-            return in_source_layout(function(given), self.order, rank)
+            return in_source_layout(function(given), order, rank)
 
         return run
 
