@@ -217,8 +217,8 @@ source = _group(
 trials = _group(
     "trials",
     TrialFlags,
-    click.option("--only-given-inputs", is_flag=True, help="Run no seeded inputs."),
-    click.option("--seed", type=click.IntRange(0), default=0, help="Of the seeded inputs."),
+    click.option("--only-given-inputs", is_flag=True, help="Run no random inputs."),
+    click.option("--seed", type=click.IntRange(0), default=0, help="Of the random inputs."),
 )
 tensorrt = _group(
     "tensorrt",

@@ -7,8 +7,8 @@ from halfpixel.graph.constants import constant_of
 from halfpixel.graph.precision import LEARNED, data_values
 from halfpixel.graph.values import real_inputs
 
-# A mean or a standard deviation this large is in levels. ImageNet's smallest is 57.
-_IN_LEVELS = 30
+# A mean or a divisor of this size is in a byte's levels. ImageNet's smallest standard deviation is 57.
+_FEWEST_LEVELS, _MOST_LEVELS = 30, 257
 _NORMALISATIONS = ("InstanceNormalization", "LayerNormalization", "GroupNormalization", "MeanVarianceNormalization")
 
 
@@ -36,16 +36,19 @@ def _normalises(node: ir.Node, position: int, data: set[ir.Value | None]) -> boo
     if node.op_type in _NORMALISATIONS:
         return True
     if node.op_type == "BatchNormalization":
-        return _peak(node.inputs[3]) >= _IN_LEVELS
+        return _is_in_levels(_peak(node.inputs[3]))
     if node.op_type not in ("Add", "Sub", "Mul", "Div"):
         return False
     other = node.inputs[1 - position]
     if node.op_type == "Mul":
-        return 0 < _peak(other) <= 1 / _IN_LEVELS
+        return _peak(other) > 0 and _is_in_levels(1 / _peak(other))
     if node.op_type == "Div" and other in data:
         return position == 0 and _is_statistic(other)
-    # A mask adds far more than a mean.
-    return _IN_LEVELS <= _peak(other) <= np.iinfo(np.uint8).max + 1
+    return _is_in_levels(_peak(other))
+
+
+def _is_in_levels(number: float) -> bool:
+    return _FEWEST_LEVELS <= number <= _MOST_LEVELS
 
 
 def _peak(value: ir.Value | None) -> float:

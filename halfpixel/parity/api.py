@@ -51,13 +51,13 @@ def check(
         min_snr: For a quantised graph: the least signal-to-noise ratio of each output, in decibels.
         min_agreement: For a quantised graph: the least top-1 agreement, mask IoU, or share of boxes that are matched.
         outputs: The only outputs to compare.
-        only_given_inputs: Run no seeded inputs.
+        only_given_inputs: Run no random inputs.
         target: "tensorrt" fails a file that TensorRT would refuse. "onnxruntime" doesn't ask TensorRT.
         precision: Holds every output to "fp32", "fp16", "bf16" or "int8". The default is that of its own nodes.
         require_gpu: Raise unless the check runs on a GPU.
         builder: "tensorrt" or "tensorrt-rtx". The default is the first of these that is installed.
         plugins: The paths of TensorRT plugin libraries.
-        seed: The seed of the seeded inputs.
+        seed: The seed of the random inputs.
         layers: Add each module's error and cosine similarity to the report.
 
     Returns:

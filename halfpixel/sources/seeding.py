@@ -1,4 +1,4 @@
-"""Seeded inputs that can show a fault: images with structure and both signs, and integers across what a model takes."""
+"""Random inputs that can show a fault: images with structure and both signs, and integers across what a model takes."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence

@@ -59,7 +59,9 @@ class TestOutputs:
 
     def test_output_that_is_lost_in_rounding(self):
         tiny = parsed("model (float[99] x) => (float[99] y) <float k = {1e-4}> { small = Mul(x, k) y = Mul(small, k) }")
-        report = check(tiny, halfpixel.to_onnx(tiny, precision="fp16"))
+        narrow = """model (float[99] x) => (float[99] y) <float k = {1e-4}> {
+            a = Cast<to=10>(x) b = Cast<to=10>(k) small = Mul(a, b) tiny = Mul(small, b) y = Cast<to=1>(tiny) }"""
+        report = check(tiny, parsed(narrow))
         assert (report.status, "zeros would pass" in report.cause) == ("not decided", True)
 
 

@@ -91,6 +91,16 @@ def test_format_2_holds_the_noise_and_the_near_ties():
     assert check(STORED / "format-2.recording", STORED / "format-2.classes.onnx").passed
 
 
+def test_format_3_holds_random_outputs_rejected_sizes_and_filters():
+    recording = Recording.load(STORED / "format-3.recording")
+    trial = next(recording.trials())
+    assert (trial.random_outputs, trial.reruns.inner_noise.keys() >= {"pooled"}) == ({"drawn"}, True)
+    assert trial.reruns.jumps(2**-4).lengths["kept"][0] > 0
+    assert [rejection.shapes for rejection in recording.rejections] == ["f32[1,40]"]
+    report = check(recording, STORED / "format-3.onnx", outputs=["pooled", "kept"])
+    assert (report.status, {output.status for output in report.backends[0].outputs}) == ("not decided", {"passed"})
+
+
 def test_format_1_with_an_exporters_name_for_a_dimension():
     assert check(PADDLE, STORED / "format-1.paddle.onnx").passed
 
