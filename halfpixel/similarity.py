@@ -31,6 +31,7 @@ class Kind(str, Enum):
     CLASSES = "top-1 agreement"
     MASKS = "mask IoU"
     BOXES = "boxes matched"
+    ROWS = "agreement in the number of rows"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,20 @@ class Tally:
         if is_ranked and a.ndim in (2, 3) and a.shape[-2] <= _MOST_ROWS and a.size:
             a, b = _matched_rows(a, b)
         return cls(_powers(a, b, centred=True), kind, agreeing, kind is Kind.CLASSES and _are_low_logits(a))
+
+    @classmethod
+    def of_filtered(cls, wanted: np.ndarray, found: np.ndarray, axis: int) -> Tally:
+        """Compare two arrays whose rows along this axis have passed a threshold, so that some are on one side only."""
+        lengths = wanted.shape[axis], found.shape[axis]
+        counts = {0: np.array([min(lengths), max(lengths)])}
+        if not (wanted.size and found.size and wanted.dtype.kind == "f"):
+            return cls(np.zeros((2, 4)), Kind.ROWS, counts)
+        a, b = (
+            np.nan_to_num(np.moveaxis(x, axis, 0).astype(float).reshape(x.shape[axis], -1)) for x in (wanted, found)
+        )
+        # The nearest row of each is looked for among all of the graph's.
+        step = math.ceil(len(a) * len(b) / _MOST_ROWS**2)
+        return cls(_powers(*_matched_rows(a[::step], b), centred=True), Kind.ROWS, counts)
 
     def __add__(self, other: Tally) -> Tally:
         keys = {*self.agreeing, *other.agreeing}

@@ -32,9 +32,13 @@ class AllowanceStages:
         feeds: Its inputs under the artefact's names.
         effects: What the artefact's resizes may do to the outputs on this back end.
         inspector: The artefact's graph, unless it is a lone engine.
+        is_on_cpu: Whether the back end is the inspector's own.
     """
 
-    def __init__(self, trial: Trial, feeds: Tensors, effects: Effects, inspector: Inspector | None) -> None:
+    def __init__(
+        self, trial: Trial, feeds: Tensors, effects: Effects, inspector: Inspector | None, *, is_on_cpu: bool
+    ) -> None:
+        self._is_on_cpu = is_on_cpu
         self._own = Variant(trial.outputs, trial.reruns)
         self._feeds = feeds
         self._effects = effects
@@ -43,34 +47,40 @@ class AllowanceStages:
 
     def measured(self, name: str, path: Path, found: np.ndarray) -> Iterator[Allowance]:
         """Ever more of what may explain a difference: rounding, the resizes, the runtime, near ties, and chance."""
-        reported = variant = self._own
-        yield self._rounding(variant, name, path, Effort.QUICK)
+        own = self._own
+        yield self._rounding(own, name, path, Effort.QUICK)
 
-        if changed := self._if_alike(self._with_own_resizes, name):
-            variant = changed
-            yield replace(self._rounding(variant, name, path, Effort.QUICK), reported_from=reported.outputs[name])
+        variant = self._if_alike(self._with_own_resizes, name) or own
+        reported = own.outputs[name]
+        if variant is not own:
+            yield replace(self._rounding(variant, name, path, Effort.QUICK), reported_from=reported)
 
-        if changed := self._if_alike(self._with_own_picks(path), name):
-            reported = variant = changed
-
-        def measured_with(effort: Effort) -> Allowance:
-            allowance = replace(self._rounding(variant, name, path, effort), reported_from=reported.outputs[name])
-            if not DType.of(found.dtype).is_float:
-                return allowance
-            return replace(allowance, per_value=allowance.per_value + self._of_runtime(allowance.expected, path))
-
-        yield replace(self._rounding(variant, name, path, Effort.USUAL), reported_from=reported.outputs[name])
-        if filtered := self.filtered(name, path):
-            # The larger nudges of a thorough measurement would shift its rows.
-            yield replace(measured_with(Effort.USUAL), filtered=filtered)
-            return
-        allowance = measured_with(Effort.THOROUGH)
+        followed = self._with_own_picks(path)
+        # Once the source has decided every near tie as the graph has, it has the same rows too.
+        has_same_rows = bool(followed and followed.has_all_truths and path.only_compares and self._is_on_cpu)
+        if followed and followed.outputs is not variant.outputs and (has_same_rows or self._if_alike(followed, name)):
+            variant, reported = followed, followed.outputs[name]
+        allowance = replace(self._rounding(variant, name, path, Effort.USUAL), reported_from=reported)
         yield allowance
 
-        if path.can_jump or path.precision.is_half:
+        is_float = DType.of(found.dtype).is_float
+        of_runtime = self._of_runtime(allowance.expected, path) if is_float else 0
+        allowance = replace(allowance, per_value=allowance.per_value + of_runtime)
+        yield allowance
+
+        # The larger nudges of the stages that follow would shift a filter's rows.
+        filtered = self.filtered(name, path)
+        if filtered and not has_same_rows:
+            yield replace(allowance, filtered=filtered)
+            return
+        if not filtered:
+            thorough = self._rounding(variant, name, path, Effort.THOROUGH)
+            allowance = replace(allowance, per_value=thorough.per_value + of_runtime)
+            yield allowance
+        if not filtered and (path.can_jump or path.precision.is_half):
             allowance = replace(allowance, undecided=self._undecided(variant.reruns, name, path))
             yield allowance
-        if DType.of(found.dtype).is_float and found.shape == allowance.expected.shape:
+        if is_float and found.shape == allowance.expected.shape:
             yield from self._second_look(allowance, variant.reruns, name, path, found)
 
     def given(self, name: str, path: Path, tolerance: GivenTolerance) -> Iterator[Allowance]:

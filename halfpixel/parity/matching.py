@@ -45,20 +45,27 @@ class Matching:
         if sought := [call for call in lone_calls if not by_result.is_identity(call)]:
             model, shapes = self._inspector.model, self._inspector.shapes
             inner = by_result.InnerValues(model, shapes, self._feeds, sought, self._tolerance)
+            missing = []
             for call in sought:
                 if pair := inner.decomposed(call):
                     pairs.append(pair)
                     lone_runs = [run for run in lone_runs if run.subgraph.node not in pair.run.subgraph.nodes]
+                elif folded := self._as_folded(call, inner.distance_to_result(call)):
+                    settled.append(folded)
                 else:
-                    settled.append(self._without_node(call, inner.distance_to_result(call)))
+                    missing.append(call)
+            settled += map(self._without_node, missing, self._influences(missing))
         return pairs, [*settled, *map(self._without_call, lone_runs)]
 
-    def _without_node(self, call: ProbedCall, distance: float | None) -> ResizeResult:
-        """A call for which no nodes stand. `distance` is that of its result, if the graph has it all the same."""
+    def _as_folded(self, call: ProbedCall, distance: float | None) -> ResizeResult | None:
+        """A pass for a call without nodes whose result the graph has all the same, at this `distance`."""
         allowed = allowances.for_folded_constant(max(call.input.shape[-3:]), self._precision.epsilon)
-        if distance is not None and distance <= allowed:
-            return result_for(call, None, Status.PASSED, method="result", error=distance, allowed=allowed)
-        influence = self._influence(call)
+        if distance is None or distance > allowed:
+            return None
+        return result_for(call, None, Status.PASSED, method="result", error=distance, allowed=allowed)
+
+    def _without_node(self, call: ProbedCall, influence: Influence | None) -> ResizeResult:
+        """A call of which the graph has neither the nodes nor the result."""
         if influence is None:
             cause = "no such resize shows in the graph, and a recording in format 1 doesn't say whether one should"
             return result_for(call, None, Status.UNPAIRED, cause=cause)
@@ -70,12 +77,13 @@ class Matching:
         cause = "the outputs depend on it, and the graph has neither such a resize nor its result"
         return result_for(call, None, Status.NOT_DECIDED, cause=cause)
 
-    def _influence(self, call: ProbedCall) -> Influence | None:
-        for position, other in enumerate(self._trial.resizes or ()):
-            if other is call:
-                return self._trial.reruns.influence(position)
-        # It is in a branch, which other inputs may take.
-        return Influence(is_constant=False, reaches=self._wanted)
+    def _influences(self, calls: Sequence[ProbedCall]) -> list[Influence | None]:
+        positions = {id(call): position for position, call in enumerate(self._trial.resizes or ())}
+        run = [positions[id(call)] for call in calls if id(call) in positions]
+        by_position = dict(zip(run, self._trial.reruns.influences(run), strict=True))
+        # Any other is in a branch, which other inputs may take.
+        in_branch = Influence(is_constant=False, reaches=self._wanted)
+        return [by_position.get(positions.get(id(call), -1), in_branch) for call in calls]
 
     def _without_call(self, run: SubgraphRun) -> ResizeResult:
         """A resize of the graph for which the source showed no call. It may compute the same in another way."""

@@ -51,7 +51,7 @@ class OutputCheck:
     ) -> None:
         self._trial = trial
         self._feeds = feeds
-        self._stages = AllowanceStages(trial, feeds, effects, inspector)
+        self._stages = AllowanceStages(trial, feeds, effects, inspector, is_on_cpu=is_on_cpu)
         self._inspector = inspector
         self._rules = options.rules
         self._pinned = options.precision
@@ -88,22 +88,33 @@ class OutputCheck:
             return self._observed(name, self._result(name, Status.NOT_RUN, "it is not a tensor of numbers"))
         path = self._path(name, found)
         is_quantised = self._pinned is DType.S8 if self._pinned else is_float_source and path.is_quantised
-        has_figures = wanted.shape == found.shape and found.size > 0
-        if is_quantised and has_figures and not self._rules.tolerance(names):
-            return self._observed(name, None, Tally.of(wanted, found, is_ranked=path.is_ranked))
+        if is_quantised and not self._rules.tolerance(names) and (tally := self._tally(names, path, found)):
+            return self._observed(name, None, tally)
 
         try:
-            result = self._compared(names, path, found, is_quantised=is_quantised)
+            result = self._compared(names, path, found)
         except (SourceError, RunnerError) as error:
             cause = f"its allowance can't be measured: {error}"
             result = self._result(name, Status.NOT_RUN, cause, "give a tolerance with --atol")
+        has_figures = wanted.shape == found.shape and found.size > 0
         if not (has_figures and (path.precision.is_half or result.status is Status.FAILED)):
             return self._observed(name, result)
         tally = Tally.of(wanted, found, is_ranked=path.is_ranked)
         figures = figures_of(tally) if path.precision.is_half else None
         return self._observed(name, result.model_copy(update={"figures": figures}), tally)
 
-    def _compared(self, names: OutputNames, path: Path, found: np.ndarray, *, is_quantised: bool) -> OutputResult:
+    def _tally(self, names: OutputNames, path: Path, found: np.ndarray) -> Tally | None:
+        """The sums for a quantised output's figures, unless it is empty or has a wrong shape."""
+        wanted = self._trial.outputs[str(names.source)]
+        if wanted.shape != found.shape:
+            axes = range(found.ndim if wanted.ndim == found.ndim else 0)
+            differing = [axis for axis in axes if wanted.shape[axis] != found.shape[axis]]
+            return Tally.of_filtered(wanted, found, differing[0]) if path.filters and len(differing) == 1 else None
+        if filtered := self._stages.filtered(str(names.source), path):
+            return Tally.of_filtered(wanted, found, filtered.axis) if found.size else None
+        return Tally.of(wanted, found, is_ranked=path.is_ranked) if found.size else None
+
+    def _compared(self, names: OutputNames, path: Path, found: np.ndarray) -> OutputResult:
         source, tolerance = str(names.source), self._rules.tolerance(names)
         wanted = self._trial.outputs[source]
         # A file's or an engine's ends may have been narrowed.
@@ -115,8 +126,6 @@ class OutputCheck:
         if (wanted.shape, wanted.dtype) != (found.shape, found.dtype):
             cause = f"it is {TensorSpec.of(wanted)} in the source, {TensorSpec.of(found)} in the graph"
             is_alike = (wanted.dtype, wanted.ndim) == (found.dtype, found.ndim)
-            if is_alike and is_quantised and path.filters:
-                return _not_compared(blank, f"{cause}, and quantising changes which rows pass a threshold")
             if not (is_alike and self._stages.has_undecided_shape(source, path)):
                 return blank.model_copy(update={"cause": cause})
             if self._stages.filtered(source, path) is None:

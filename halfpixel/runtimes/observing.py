@@ -24,6 +24,9 @@ from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import is_numeric
 
+_RANKINGS = ("TopK", "ArgMax", "ArgMin")
+COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
+
 
 class ValueObserver:
     """Runs a model on the CPU, and gives these values of its main graph."""
@@ -53,14 +56,14 @@ class ValueObserver:
 
 
 class PickObserver:
-    """Runs a model on the CPU, and gives the indices that each TopK, ArgMax and ArgMin picks.
+    """Runs a model on the CPU, and gives the indices that each TopK and its like picks, and each comparison's result.
 
     Near ties hang on the last bit, so the model keeps its own outputs and is optimised as usual.
     """
 
     def __init__(self, model: ir.Model) -> None:
         model = model.clone()
-        picks = [node.outputs[-1] for node in model.graph if node.op_type in ("TopK", "ArgMax", "ArgMin")]
+        picks = [node.outputs[-1] for node in model.graph if node.op_type in _RANKINGS or _compares_floats(node)]
         model.graph.outputs.extend([value for value in picks if not value.is_graph_output()])
         self._names = [str(value.name) for value in picks]
         self._runner = OnnxRuntimeRunner(model) if picks else None
@@ -68,6 +71,11 @@ class PickObserver:
     def run(self, feeds: Tensors) -> list[np.ndarray]:
         outputs = self._runner.run(feeds) if self._runner else {}
         return [outputs[name] for name in self._names]
+
+
+def _compares_floats(node: ir.Node) -> bool:
+    x = node.inputs[0] if node.op_type in COMPARISONS else None
+    return x is not None and x.dtype is not None and x.dtype.is_floating_point()
 
 
 def inner_tensors(model: ir.Model, feeds: Tensors) -> Iterator[tuple[ir.Node, np.ndarray]]:

@@ -66,10 +66,11 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Floats that are about to be compared. `equal_to` is the other side in a test for equality, as of a peak."""
+    """A comparison of floats that the source ran, such as a threshold. Both sides have the shape of its result."""
 
-    scores: np.ndarray
-    equal_to: np.ndarray | None = None
+    test: np.ufunc
+    left: np.ndarray
+    right: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Observer:
         resize: Is told of each resize. It may return another result, for a call that is replaceable.
         tensor: Is told of each tensor.
         ranking: Is told of each ranking, where the framework shows them. It may return other indices.
-        compared: Changes the floats that are about to be compared with something, where the framework shows that.
+        compared: Is told of each comparison of floats, where the framework shows them. It may return another result.
         inputs: Changes the inputs as the model gets them, behind its pipeline if it has one.
         dither: Moves the result of each operator, in a source that `can_dither`.
         redraws: Whether the source draws other random numbers than in a plain run, where it would repeat them.
@@ -97,7 +98,7 @@ class Observer:
     resize: Callable[[ObservedCall], np.ndarray | None] | None = None
     tensor: Callable[[Location, np.ndarray], None] | None = None
     ranking: Callable[[Ranking], np.ndarray | None] | None = None
-    compared: Callable[[Comparison], np.ndarray] | None = None
+    compared: Callable[[Comparison], np.ndarray | None] | None = None
     inputs: Callable[[Tensors], Tensors] | None = None
     dither: Dither | None = None
     redraws: bool = False

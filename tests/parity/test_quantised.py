@@ -90,6 +90,14 @@ def test_source_that_has_the_same_levels_is_not_held_to_the_graph_without_them(f
     assert checked(halfpixel.record(graph, files), graph, None).passed
 
 
+def test_rows_behind_a_threshold(files):
+    def bright(gain):
+        net = network()
+        return Function(lambda x: gain * (y := net(x)[0, 0])[y > y.mean()], net)
+
+    assert [checked(bright(1), in_int8(bright(gain), files), files).status for gain in (1, 1.1)] == ["passed", "failed"]
+
+
 def test_figures_leave_out_the_mean(files):
     net = network()
     figures = []

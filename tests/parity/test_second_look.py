@@ -108,6 +108,22 @@ class TestNearTiesInHalfPrecision:
         reports = [converted_from(model, right, shapes, precision="fp16", seed=seed) for model in (right, wrong)]
         assert [report.status for report in reports] == ["passed", "failed"], reports[0]
 
+    @pytest.mark.parametrize("precision", ["fp16", "bf16"])
+    @pytest.mark.parametrize("seed", range(3))
+    def test_best_peaks(self, precision, seed):
+        """CenterNet's decoder. Two neighbours that round to the same score are both peaks."""
+        torch.manual_seed(seed)
+        head = nn.Conv2d(3, 2, 5)
+
+        def decoder(shift):
+            return Function(lambda x: peaks(head(x).sigmoid()).flatten(1).topk(40)[1] + shift - 1, head)
+
+        assert statuses(decoder, "f32[1,3,64,64]", 2, precision) == ["passed", "failed"]
+
+    def test_one_missing_row_is_no_near_tie(self):
+        source, short = Function(lambda x: x[x > 1]), Function(lambda x: x[x > 1][1:])
+        assert converted_from(short, source, "f32[1,4000]", precision="fp16").status == "failed"
+
     def test_filter_of_a_recording_and_of_an_onnx_source(self):
         right, wrong = (Function(lambda x, k=k: k * detections(x, 0.6)) for k in (1, 1.04))
         graphs = [halfpixel.to_onnx(model, shapes="f32[1,6000,5]", precision="fp16") for model in (right, wrong)]

@@ -4,6 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import halfpixel
@@ -103,6 +104,16 @@ class TestRejectedSizes:
         report = checked(model, graph, "f32[1,1,33..200]")
         assert (report.status, "f32[1,1,33] is declared" in report.cause) == ("not decided", True)
         assert checked(model, graph, "f32[1,1,?]").passed
+
+    def test_source_that_takes_only_the_given_values(self):
+        def picky(x):
+            assert torch.equal(x, x.sort().values)
+            return x.neg()
+
+        graph, example = exported(Function(torch.neg), (1, 20), varying=(1,)), torch.arange(20.0)[None]
+        assert check(Function(picky), graph, example, shapes="f32[1,20]").passed
+        assert check(Function(picky), graph, example, shapes="f32[1,10..30]").status == "not decided"
+        assert check(Function(picky), graph, example, shapes="f32[1,10..30]", only_given_inputs=True).passed
 
     def test_inputs_whose_lengths_must_agree(self):
         model = parsed("g (float[A,B] x, float[C,D] z) => (float[A,B] y) { y = Add(x, z) }")

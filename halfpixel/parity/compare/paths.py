@@ -11,10 +11,11 @@ from halfpixel.graph.traversal import contributors
 from halfpixel.graph.values import label
 from halfpixel.parity.compare.approximations import APPROXIMATED
 from halfpixel.runtimes.float64_kernels import INEXACT
+from halfpixel.runtimes.observing import COMPARISONS
 from halfpixel.shapes.specs import DType
 
 _RANKINGS = ("TopK", "NonMaxSuppression")
-_COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ArgMax", "ArgMin", "Hardmax", "NonZero")
+_CHOICES = (*COMPARISONS, "ArgMax", "ArgMin", "Hardmax", "NonZero")
 _FILTERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 _ROUNDINGS = ("Round", "Floor", "Ceil", "Sign", "Mod", "QuantizeLinear", "DynamicQuantizeLinear")
 
@@ -28,6 +29,7 @@ class Path:
         precision: The narrowest type that they compute in.
         nodes: Their names, if they are known.
         can_jump: Whether one of them turns a small change of a float into a large one.
+        only_compares: Whether all of those are comparisons, or act on their results.
         is_ranked: Whether one picks rows by a score.
         filters: Whether one keeps only some rows, so that a length hangs on data.
         inexact_kernels: The operators among them whose float32 kernels in ONNX Runtime lose many digits.
@@ -39,6 +41,7 @@ class Path:
     precision: DType
     nodes: frozenset[str] | None = None
     can_jump: bool = True
+    only_compares: bool = False
     is_ranked: bool = True
     filters: bool = True
     inexact_kernels: frozenset[str] = frozenset()
@@ -60,6 +63,7 @@ def paths_of(model: ir.Model) -> dict[str, Path]:
             precision=precision_of(nodes, [output]),
             nodes=frozenset(map(label, nodes)),
             can_jump=any(map(_can_jump, on_data)),
+            only_compares=all(map(_follows_a_comparison, filter(_can_jump, on_data))),
             is_ranked=any(node.op_type in _RANKINGS for node in on_data),
             filters=any(node.op_type in _FILTERS or node.domain for node in nodes),
             inexact_kernels=frozenset(node.op_type for node in on_data if node.op_type in INEXACT),
@@ -75,7 +79,11 @@ def _can_jump(node: ir.Node) -> bool:
     if node.op_type == "GridSample":
         return node.attributes.get_string("mode") == "nearest"
     # An operator of another domain may do anything.
-    return bool(node.domain) or node.op_type in (*_RANKINGS, *_COMPARISONS, *_ROUNDINGS)
+    return bool(node.domain) or node.op_type in (*_RANKINGS, *_CHOICES, *_ROUNDINGS)
+
+
+def _follows_a_comparison(node: ir.Node) -> bool:
+    return node.op_type in COMPARISONS or (node.op_type == "NonZero" and not _is_float(node.inputs[0]))
 
 
 def _is_float(value: ir.Value | None) -> bool:

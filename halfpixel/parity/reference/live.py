@@ -38,7 +38,7 @@ class LiveReference:
         self._only_given = only_given
         self._seeds = count(seed)
         self._seeder = Seeder(source, self._given[0] if self._given else None)
-        self._sizes = SizeSearch(source, self._takes)
+        self._sizes = SizeSearch(source, self._takes, list(map(self.declaration.values_of, self._given)))
         self._exported = ExportedGraph(source)
         self._is_tame = False
         # The resizes that the first trial of each shape has shown, and the sizes of each random trial by its shapes.

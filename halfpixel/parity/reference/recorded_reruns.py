@@ -18,13 +18,13 @@ from halfpixel.shapes.specs import DType
 
 @dataclass(frozen=True)
 class RecordedReruns:
-    """`Reruns` as data. `influences` go with the trial's resizes, and `jumps_by_nudge` rise."""
+    """`Reruns` as data. `all_influences` go with the trial's resizes, and `jumps_by_nudge` rise."""
 
     measured_noise: Mapping[str, Noise]
     inner_noise: Mapping[str, Noise]
     trace: Sequence[TracedTensor]
     branch_resizes: Sequence[ProbedCall]
-    influences: Sequence[Influence | None]
+    all_influences: Sequence[Influence | None]
     jumps_by_nudge: Mapping[float, Jumps]
 
     @classmethod
@@ -43,7 +43,7 @@ class RecordedReruns:
             inner_noise=reruns.inner_noise,
             trace=reruns.trace,
             branch_resizes=reruns.branch_resizes if with_branches and trial.resizes is not None else [],
-            influences=[reruns.influence(position) for position in range(len(trial.resizes or ()))],
+            all_influences=reruns.influences(range(len(trial.resizes or ()))),
             jumps_by_nudge=dict(sorted(jumps.items())),
         )
 
@@ -55,8 +55,8 @@ class RecordedReruns:
         large_enough = (jumps for size, jumps in self.jumps_by_nudge.items() if size >= nudge)
         return next(large_enough, Jumps({}, is_coarse=True))
 
-    def influence(self, position: int) -> Influence | None:
-        return self.influences[position]
+    def influences(self, positions: Sequence[int]) -> list[Influence | None]:
+        return [self.all_influences[position] for position in positions]
 
     def with_results(self, replacements: Mapping[int, Function]) -> Variant:
         raise AssertionError("no resize of a recording is replaceable")

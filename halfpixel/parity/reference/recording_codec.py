@@ -24,7 +24,7 @@ class Writer:
     def trial(self, trial: Trial) -> stored.SourceRun:
         reruns = trial.reruns
         assert isinstance(reruns, RecordedReruns)
-        resizes = None if trial.resizes is None else list(map(self._resize, trial.resizes, reruns.influences))
+        resizes = None if trial.resizes is None else list(map(self._resize, trial.resizes, reruns.all_influences))
         return stored.SourceRun(
             label=trial.label,
             inputs=self._tensors(trial.inputs),
@@ -119,7 +119,7 @@ class Reader:
             inner_noise=self._noise(entry.inner_noise),
             trace=[self._inner_tensor(traced) for traced in entry.trace],
             branch_resizes=[self._resize(resize) for resize in entry.branch_resizes],
-            influences=[self._influence(resize.influence) for resize in entry.resizes or ()],
+            all_influences=[self._influence(resize.influence) for resize in entry.resizes or ()],
             jumps_by_nudge={each.nudge: self._jumps(each) for each in entry.jumps},
         )
 

@@ -50,6 +50,7 @@ class LiveReruns:
         own_picks: The indices that its rankings took in turn.
         replacements: Functions that stand in for the resizes at these positions, in every run.
         picks: The indices that the rankings take in turn, in every run.
+        truths: The results that the comparisons give in turn, in every run that doesn't draw them anew.
     """
 
     source: Source
@@ -60,6 +61,7 @@ class LiveReruns:
     own_picks: Sequence[np.ndarray]
     replacements: Mapping[int, Function] = field(default_factory=dict)
     picks: Sequence[np.ndarray] = ()
+    truths: Sequence[np.ndarray | None] = ()
     _noise: dict[Effort, dict[str, Noise]] = field(default_factory=dict, init=False)
     _nudged: dict[Nudge, Tensors] = field(default_factory=dict, init=False)
     _jumps: dict[float, Jumps] = field(default_factory=dict, init=False)
@@ -127,8 +129,13 @@ class LiveReruns:
             )
         return self._jumps[nudge]
 
-    def influence(self, position: int) -> Influence:
-        return Influence(position in self._constant_positions, self._reached_from(position))
+    def influences(self, positions: Sequence[int]) -> list[Influence | None]:
+        # A backbone often resizes a mask to each of its levels, and the model then uses only one.
+        if len(positions) > 1 and not self._reached_from(positions):
+            return [Influence(is_constant=False, reaches=frozenset())] * len(positions)
+        return [
+            Influence(position in self._constant_positions, self._reached_from([position])) for position in positions
+        ]
 
     def with_results(self, replacements: Mapping[int, Function]) -> Variant:
         changed = replace(self, replacements=replacements)
@@ -138,28 +145,42 @@ class LiveReruns:
         return Variant(changed.outputs, changed)
 
     def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> Variant | None:
-        if not (picks and self.own_picks):
+        truths = [each for each in picks if each.dtype == bool]
+        indices = [each for each in picks if each.dtype != bool]
+        scores = self._unreplaced._scores(None) if truths or (indices and self.own_picks) else {}
+        if not scores:
             return None
         noise = measure_noise(
-            lambda nudge: _scores_of(self._unreplaced._rankings(nudge)),
-            _scores_of(self._unreplaced._rankings(None)),
+            self._unreplaced._scores,
+            scores,
             self.source.precision,
             Effort.USUAL,
             is_coarse=is_coarse(self._fed),
         )
         taken: list[np.ndarray] = []
+        decided: list[np.ndarray | None] = []
 
-        def follow(ranking: Ranking) -> np.ndarray:
-            found = noise.get(str(len(taken)))
-            if found is None or found.values.shape != ranking.scores.shape:
-                found = Noise(np.zeros(ranking.scores.shape), self.source.precision)
-            taken.append(ties.followed(ranking, picks, found.allowance(ranking.scores, precision, difference)))
+        def allowed(name: str, scores: np.ndarray) -> np.ndarray:
+            found = noise.get(name)
+            if found is None or found.values.shape != scores.shape:
+                found = Noise(np.zeros(scores.shape), self.source.precision)
+            return found.allowance(scores, precision, difference)
+
+        def follow_ranking(ranking: Ranking) -> np.ndarray:
+            taken.append(ties.followed(ranking, indices, allowed(f"ranking {len(taken)}", ranking.scores)))
             return taken[-1]
 
-        outputs = self._run(None, follow)
-        if all(map(np.array_equal, taken, self.own_picks)):
-            return None
-        return Variant(outputs, replace(self, outputs=outputs, picks=taken))
+        def follow_comparison(comparison: Comparison) -> np.ndarray | None:
+            left, right = f"left {len(decided)}", f"right {len(decided)}"
+            room = np.maximum(allowed(left, comparison.left), allowed(right, comparison.right))
+            decided.append(ties.followed_truths(comparison, truths, room))
+            return decided[-1]
+
+        outputs = self._run(None, follow_ranking, follow_comparison)
+        has_all_truths = len(decided) == len(truths) > 0 and all(each is not None for each in decided)
+        if all(_are_equal(y, self.outputs.get(name)) for name, y in outputs.items()):
+            return Variant(self.outputs, self, has_all_truths)
+        return Variant(outputs, replace(self, outputs=outputs, picks=taken, truths=decided), has_all_truths)
 
     @property
     def _unreplaced(self) -> LiveReruns:
@@ -200,26 +221,34 @@ class LiveReruns:
         pairs = enumerate(zip(self.resizes, seen, strict=False))
         return {position for position, (call, again) in pairs if call.input.distance(again) == 0}
 
-    def _reached_from(self, position: int) -> frozenset[str]:
-        """The outputs that change with a resize's result. Where that can't be tried, all may."""
-        call = self.resizes[position]
-        if call.reaches is not None:
-            return call.reaches
-        if not call.is_replaceable:
+    def _reached_from(self, positions: Sequence[int]) -> frozenset[str]:
+        """The outputs that change with the results of these resizes. Where that can't be tried, all may."""
+        calls = {position: self.resizes[position] for position in positions}
+        if all(call.reaches is not None for call in calls.values()):
+            return frozenset(name for call in calls.values() for name in call.reaches or ())
+        if not all(call.is_replaceable for call in calls.values()):
             return frozenset(self.outputs)
-        # Both runs are observed, since PyTorch may take other kernels then.
+
+        def run_with(result_of: Callable[[tuple[int, ...]], np.ndarray]) -> Tensors:
+            results = {position: partial(_constant, result_of(call.output.shape)) for position, call in calls.items()}
+            return replace(self, replacements=results)._run(None)
+
         rng = np.random.default_rng(0)
-        stand_ins = [np.zeros(call.output.shape), 100 * rng.random(call.output.shape)]
         try:
-            a, b = (replace(self, replacements={position: partial(_constant, y)})._run(None) for y in stand_ins)
+            a, b = run_with(np.zeros), run_with(lambda shape: 100 * rng.random(shape))
         except SourceError:
             return frozenset(self.outputs)
         return frozenset(name for name in self.outputs if not _are_equal(a.get(name), b.get(name)))
 
-    def _rankings(self, nudge: Nudge | None) -> list[Ranking]:
+    def _scores(self, nudge: Nudge | None) -> Tensors:
+        """All that the source ranks or compares, by its place in the run."""
         rankings: list[Ranking] = []
-        self._run(nudge, rankings.append)
-        return rankings
+        comparisons: list[Comparison] = []
+        self._run(nudge, rankings.append, comparisons.append)
+        scores = {f"ranking {position}": ranking.scores for position, ranking in enumerate(rankings)}
+        for position, comparison in enumerate(comparisons):
+            scores |= {f"left {position}": comparison.left, f"right {position}": comparison.right}
+        return scores
 
     def _run_with_ties_redrawn(self, nudge: Nudge) -> Tensors:
         return self._run(nudge, partial(ties.redrawn, nudge=nudge), partial(ties.shaken, nudge=nudge))
@@ -228,10 +257,10 @@ class LiveReruns:
         self,
         nudge: Nudge | None,
         ranking: Callable[[Ranking], np.ndarray | None] | None = None,
-        compared: Callable[[Comparison], np.ndarray] | None = None,
+        compared: Callable[[Comparison], np.ndarray | None] | None = None,
         dither: Dither | None = None,
     ) -> Tensors:
-        positions, picks = count(), iter(self.picks)
+        positions, picks, truths = count(), iter(self.picks), iter(self.truths)
 
         def replaced(call: ObservedCall) -> np.ndarray | None:
             position = next(positions)
@@ -243,10 +272,14 @@ class LiveReruns:
             indices = next(picks, None)
             return indices if indices is not None and indices.shape == ranking.indices.shape else None
 
+        def decided(comparison: Comparison) -> np.ndarray | None:
+            truth = next(truths, None)
+            return truth if truth is not None and truth.shape == comparison.left.shape else None
+
         observer = Observer(
             resize=replaced if self.replacements else None,
             ranking=picked if self.picks else ranking,
-            compared=compared,
+            compared=compared or (decided if self.truths else None),
             inputs=nudge,
             dither=dither,
         )
@@ -271,10 +304,6 @@ class LiveReruns:
         except (SourceError, ExportError, RunnerError):
             return []
         return traced
-
-
-def _scores_of(rankings: Sequence[Ranking]) -> Tensors:
-    return {str(position): ranking.scores for position, ranking in enumerate(rankings)}
 
 
 def _constant(y: np.ndarray, x: np.ndarray) -> np.ndarray:

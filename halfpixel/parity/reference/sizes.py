@@ -1,6 +1,6 @@
 """Choose the sizes of a check's trials, and account for each that the source rejects."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from halfpixel.errors import ExportError, SourceError, UnavailableError, stage
@@ -23,9 +23,10 @@ class _Rejected:
 
 
 class SizeSearch:
-    """The sizes that a source is tried at. `takes` says whether it runs at some."""
+    """The sizes that a source is tried at. `takes` says whether it runs at some, and `given` are the examples'."""
 
-    def __init__(self, source: Source, takes: Callable[[Values], bool]) -> None:
+    def __init__(self, source: Source, takes: Callable[[Values], bool], given: Sequence[Values]) -> None:
+        self._given = given
         self._source = source
         self._declaration = source.declaration
         self._takes = takes
@@ -45,7 +46,7 @@ class SizeSearch:
 
     @property
     def first_error(self) -> SourceError:
-        return self._left_out[0]
+        return self._rejected[0].error
 
     @property
     def notes(self) -> list[str]:
@@ -122,16 +123,19 @@ class SizeSearch:
         variables, batches = self._declaration.variables, self._declaration.batches
         has_ranges = all(variable.high for name, variable in variables.items() if name not in batches)
         for each in self._rejected[len(self._rejections) + len(self._left_out) :]:
-            if each.is_explained or not self._taken:
+            if each.is_explained or each.values in self._given:
                 self._left_out.append(each.error)
-            elif (with_batch := self._with_batch_of(each.values)) not in self._taken and not self._takes(with_batch):
+            elif with_batch := self._rejected_batch(each.values):
                 self._rejections.append(Rejection(self._declaration.describe(with_batch), str(each.error), with_batch))
-            elif has_ranges:
+            elif has_ranges and (self._taken or all(variable.high for variable in variables.values())):
                 self._rejections.append(Rejection(self._declaration.describe(each.values), str(each.error)))
             else:
                 self._left_out.append(each.error)
 
-    def _with_batch_of(self, values: Values) -> Values:
-        """Sizes that the source takes, with the batch of these."""
-        changed = self._taken[0] | {name: values[name] for name in self._declaration.batches}
-        return steps.tied(self._declaration, changed, only=self._declaration.batches)
+    def _rejected_batch(self, values: Values) -> Values | None:
+        """Sizes that the source takes, with the batch of these, if it then rejects them."""
+        if not self._taken:
+            return None
+        batches = self._declaration.batches
+        changed = steps.tied(self._declaration, self._taken[0] | {name: values[name] for name in batches}, batches)
+        return None if changed in self._taken or self._takes(changed) else changed

@@ -11,15 +11,30 @@ from halfpixel.sources.source import Comparison, Ranking
 
 
 def shaken(comparison: Comparison, nudge: Nudge) -> np.ndarray:
-    """Scores that are about to be compared, moved a little. Whole numbers are masks or indices, and stay."""
-    scores, share = comparison.scores, nudge.size * allowances.SCORES_SHARE
-    is_whole = np.rint(widened(scores)) == widened(scores)
-    if comparison.equal_to is None:
-        return np.where(is_whole, scores, Nudge(share, nudge.seed).moved(scores, np.random.default_rng(nudge.seed)))
-    # Two scores that round to the same number are equal.
-    other = widened(comparison.equal_to)
-    is_near = np.isclose(other, widened(scores), rtol=abs(share), atol=0) & ~(is_whole & (np.rint(other) == other))
-    return np.where(is_near, comparison.equal_to, scores)
+    """A comparison's result once its left side is moved a little. Whole numbers are masks or indices, and stay."""
+    left, right = widened(comparison.left), widened(comparison.right)
+    share = nudge.size * allowances.SCORES_SHARE
+    if comparison.test in (np.equal, np.not_equal):
+        # Two scores are equal once their roundings have brought them to the same number.
+        moved = np.where(np.isclose(right, left, rtol=abs(share), atol=0), right, left)
+    else:
+        moved = Nudge(share, nudge.seed).moved(left, np.random.default_rng(nudge.seed))
+    return np.asarray(comparison.test(np.where(np.rint(left) == left, left, moved), right))
+
+
+def followed_truths(comparison: Comparison, truths: Sequence[np.ndarray], allowed: np.ndarray) -> np.ndarray | None:
+    """A comparison's result as the artefact has it, or None unless the two differ only where its sides are a near tie.
+
+    `truths` are the results of all the artefact's comparisons, and `allowed` is how far rounding may move the sides.
+    """
+    left, right = widened(comparison.left), widened(comparison.right)
+    own = np.asarray(comparison.test(left, right))
+    with np.errstate(invalid="ignore"):
+        is_tie = (np.abs(left - right) <= allowed) & ~((np.rint(left) == left) & (np.rint(right) == right))
+    alike = [each.reshape(own.shape) for each in truths if each.size == own.size]
+    # An exporter may write a comparison as the negation of its opposite.
+    candidates = [each for each in (*alike, *map(np.logical_not, alike)) if np.all(is_tie | (each == own))]
+    return min(candidates, key=lambda each: np.count_nonzero(each != own), default=None)
 
 
 def redrawn(ranking: Ranking, nudge: Nudge) -> np.ndarray:

@@ -46,8 +46,8 @@ class Reruns(Protocol):
     def jumps(self, nudge: float) -> Jumps:
         """The values that are undecided under a nudge of this size."""
 
-    def influence(self, position: int) -> Influence | None:
-        """What part the trial's resize at this position plays, if that is known."""
+    def influences(self, positions: Sequence[int]) -> Sequence[Influence | None]:
+        """What part the trial's resizes at these positions play, where that is known."""
 
     def with_results(self, replacements: Mapping[int, Function]) -> Variant:
         """The source, where these functions stand in for the replaceable resizes at these positions."""
@@ -55,17 +55,21 @@ class Reruns(Protocol):
     def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> Variant | None:
         """The source, where it decides its near ties as the artefact has.
 
-        `picks` are the artefact's indices, `precision` is its own, and `difference` is that of its resizes. The result
-        is None if that changes nothing, or if the source shows no rankings.
+        `picks` are its indices and its comparisons' results, `precision` is its own, and `difference` is that of its
+        resizes. The result is None if there is nothing to follow.
         """
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A trial's outputs and reruns, for the source as it is or with a part of the artefact in the place of its own."""
+    """A trial's outputs and reruns, for the source as it is or with a part of the artefact in the place of its own.
+
+    `has_all_truths` says that each of the artefact's comparisons has fallen the same way in it.
+    """
 
     outputs: Tensors
     reruns: Reruns
+    has_all_truths: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from torch.overrides import TorchFunctionMode
 from halfpixel.sources.examples import as_array
 from halfpixel.sources.source import Comparison, Ranking
 from halfpixel.sources.torch.functions import name_of
-from halfpixel.sources.torch.tensors import to_tensor
 
 # Each function's parameters after the tensor, and whether it picks the largest.
 _FUNCTIONS = {
@@ -23,25 +22,36 @@ _FUNCTIONS = {
     "min": (("dim",), False),
 }
 _ALONG_THE_LAST_AXIS = ("topk", "sort", "argsort")
-_COMPARISONS = ("gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal")
+_COMPARISONS: dict[str, np.ufunc] = {
+    **dict.fromkeys(["gt", "greater"], np.greater),
+    **dict.fromkeys(["ge", "greater_equal"], np.greater_equal),
+    **dict.fromkeys(["lt", "less"], np.less),
+    **dict.fromkeys(["le", "less_equal"], np.less_equal),
+    **dict.fromkeys(["ne", "not_equal"], np.not_equal),
+    "eq": np.equal,
+}
 
 
 class ComparisonMode(TorchFunctionMode):  # type: ignore[misc]
-    """Changes the left side of each comparison of floats."""
+    """Tells of each comparison of floats, and goes on with the observer's result where it gives one."""
 
-    def __init__(self, change: Callable[[Comparison], np.ndarray]) -> None:
+    def __init__(self, tell: Callable[[Comparison], np.ndarray | None]) -> None:
         super().__init__()
-        self._change = change
+        self._tell = tell
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name, comparison = name_of(function).strip("_"), None
-        if name in _COMPARISONS and _starts_with_floats(args):
-            comparison = Comparison(as_array(args[0]))
-        elif name in ("eq", "ne") and _starts_with_floats(args) and _starts_with_floats(args[1:]):
-            comparison = Comparison(as_array(args[0]), as_array(args[1])) if args[0].shape == args[1].shape else None
-        if comparison:
-            args = torch.empty_like(args[0]).copy_(to_tensor(self._change(comparison))), *args[1:]
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        test = _COMPARISONS.get(name_of(function).strip("_"))
+        if test is None or len(args) != 2 or not _starts_with_floats(args):
+            return result
+        # One that works in place has overwritten its left side.
+        if not torch.is_tensor(result) or result.dtype is not torch.bool:
+            return result
+        left = as_array(args[0])
+        # The model may go on to write to either tensor.
+        sides = np.broadcast_arrays(left.copy(), as_array(args[1]).astype(left.dtype))
+        other = self._tell(Comparison(test, *sides))
+        return result if other is None else torch.tensor(other, device=result.device)
 
 
 class RankingMode(TorchFunctionMode):  # type: ignore[misc]
