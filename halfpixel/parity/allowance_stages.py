@@ -57,7 +57,8 @@ class AllowanceStages:
 
         followed = self._with_own_picks(path)
         # Once the source has decided every near tie as the graph has, it has the same rows too.
-        has_same_rows = bool(followed and followed.has_all_truths and path.only_compares and self._is_on_cpu)
+        follows_all = followed is not None and followed.follows_all_comparisons
+        has_same_rows = follows_all and path.only_compares and self._is_on_cpu
         if followed and followed.outputs is not variant.outputs and (has_same_rows or self._if_alike(followed, name)):
             variant, reported = followed, followed.outputs[name]
         allowance = replace(self._rounding(variant, name, path, Effort.USUAL), reported_from=reported)

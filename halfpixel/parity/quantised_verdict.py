@@ -16,8 +16,8 @@ from halfpixel.shapes.specs import DType
 _REAL_INPUTS = "a quantised graph is right only on inputs like those of its calibration, so give some with --inputs"
 # Below this many answers, one that changes is more than the default floor allows, so those of all inputs are pooled.
 _ENOUGH_ANSWERS = 10
-# A graph that is so many decibels nearer to its source with its Q/DQ than without has a source that is quantised too.
-_NEARER_WITH_LEVELS = 10
+# In decibels: how near a graph is to a source with the same Q/DQ, and how much nearer than without its own.
+_SAME_LEVELS, _NEARER_BY = 30, 10
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,10 @@ def judge_quantised(
 def has_quantised_source(with_levels: Sequence[OutputObservation], without: Sequence[OutputObservation]) -> bool:
     """Whether the source has the same Q/DQ, as after quantisation-aware training. Taking those out is then wrong."""
     kept = {(each.name, each.trial): each.tally.snr for each in with_levels if each.tally}
-    for each in without:
-        nearer, further = kept.get((each.name, each.trial)), each.tally.snr if each.tally else None
-        if nearer is not None and further is not None and nearer > further + _NEARER_WITH_LEVELS:
-            return True
-    return False
+    failed = [each for each in without if each.result and each.result.status is Status.FAILED]
+    pairs = [(kept.get((each.name, each.trial)), each.tally.snr if each.tally else None) for each in failed]
+    measured = [(nearer, further) for nearer, further in pairs if nearer is not None and further is not None]
+    return bool(measured) and all(nearer > max(further + _NEARER_BY, _SAME_LEVELS) for nearer, further in measured)
 
 
 def _worst(trials: Sequence[OutputObservation], floors: GivenFloors) -> WorstInput:

@@ -85,6 +85,12 @@ def test_fault_at_a_size_that_no_given_input_has(files):
     ]
 
 
+def test_gross_fault_at_one_size_that_the_ranges_clip(files):
+    net = network()
+    source, other = (Function(lambda x, k=k: net(x * (k if x.shape[2] == 40 else 1)), net) for k in (1, 300))
+    assert checked(source, in_int8(other, files, "f32[1,3,16..40,24]"), files).status == "failed"
+
+
 def test_source_that_has_the_same_levels_is_not_held_to_the_graph_without_them(files):
     graph = by_onnxruntime(network(), files)
     assert checked(halfpixel.record(graph, files), graph, None).passed

@@ -120,13 +120,8 @@ class LiveReruns:
             return Jumps({}, is_coarse=True)
         if nudge not in self._jumps:
             progress.step("Looking for the source's near ties")
-            self._jumps[nudge] = find_jumps(
-                self._run_with_ties_redrawn,
-                self.outputs,
-                self.noise(Effort.USUAL),
-                nudge,
-                is_coarse=is_coarse(self._fed),
-            )
+            rerun, noise = self._run_with_ties_redrawn, self.noise(Effort.USUAL)
+            self._jumps[nudge] = find_jumps(rerun, self.outputs, noise, nudge, is_coarse=is_coarse(self._fed))
         return self._jumps[nudge]
 
     def influences(self, positions: Sequence[int]) -> list[Influence | None]:
@@ -145,42 +140,25 @@ class LiveReruns:
         return Variant(changed.outputs, changed)
 
     def with_picks(self, picks: Sequence[np.ndarray], precision: DType, difference: float) -> Variant | None:
-        truths = [each for each in picks if each.dtype == bool]
-        indices = [each for each in picks if each.dtype != bool]
-        scores = self._unreplaced._scores(None) if truths or (indices and self.own_picks) else {}
+        has_comparisons = any(each.dtype == bool for each in picks)
+        scores = self._unreplaced._scores(None) if has_comparisons or (picks and self.own_picks) else {}
         if not scores:
             return None
-        noise = measure_noise(
-            self._unreplaced._scores,
-            scores,
-            self.source.precision,
-            Effort.USUAL,
-            is_coarse=is_coarse(self._fed),
-        )
-        taken: list[np.ndarray] = []
-        decided: list[np.ndarray | None] = []
+        measured_in, is_in_levels = self.source.precision, is_coarse(self._fed)
+        noise = measure_noise(self._unreplaced._scores, scores, measured_in, Effort.USUAL, is_coarse=is_in_levels)
 
         def allowed(name: str, scores: np.ndarray) -> np.ndarray:
             found = noise.get(name)
             if found is None or found.values.shape != scores.shape:
-                found = Noise(np.zeros(scores.shape), self.source.precision)
+                found = Noise(np.zeros(scores.shape), measured_in)
             return found.allowance(scores, precision, difference)
 
-        def follow_ranking(ranking: Ranking) -> np.ndarray:
-            taken.append(ties.followed(ranking, indices, allowed(f"ranking {len(taken)}", ranking.scores)))
-            return taken[-1]
-
-        def follow_comparison(comparison: Comparison) -> np.ndarray | None:
-            left, right = f"left {len(decided)}", f"right {len(decided)}"
-            room = np.maximum(allowed(left, comparison.left), allowed(right, comparison.right))
-            decided.append(ties.followed_truths(comparison, truths, room))
-            return decided[-1]
-
-        outputs = self._run(None, follow_ranking, follow_comparison)
-        has_all_truths = len(decided) == len(truths) > 0 and all(each is not None for each in decided)
+        follower = ties.Follower(picks, allowed)
+        outputs = self._run(None, follower.ranking, follower.comparison)
         if all(_are_equal(y, self.outputs.get(name)) for name, y in outputs.items()):
-            return Variant(self.outputs, self, has_all_truths)
-        return Variant(outputs, replace(self, outputs=outputs, picks=taken, truths=decided), has_all_truths)
+            return Variant(self.outputs, self, follower.follows_all_comparisons)
+        followed = replace(self, outputs=outputs, picks=follower.taken, truths=follower.decided)
+        return Variant(outputs, followed, follower.follows_all_comparisons)
 
     @property
     def _unreplaced(self) -> LiveReruns:
@@ -241,14 +219,11 @@ class LiveReruns:
         return frozenset(name for name in self.outputs if not _are_equal(a.get(name), b.get(name)))
 
     def _scores(self, nudge: Nudge | None) -> Tensors:
-        """All that the source ranks or compares, by its place in the run."""
+        """All that the source ranks or compares."""
         rankings: list[Ranking] = []
         comparisons: list[Comparison] = []
         self._run(nudge, rankings.append, comparisons.append)
-        scores = {f"ranking {position}": ranking.scores for position, ranking in enumerate(rankings)}
-        for position, comparison in enumerate(comparisons):
-            scores |= {f"left {position}": comparison.left, f"right {position}": comparison.right}
-        return scores
+        return ties.scores_by_name(rankings, comparisons)
 
     def _run_with_ties_redrawn(self, nudge: Nudge) -> Tensors:
         return self._run(nudge, partial(ties.redrawn, nudge=nudge), partial(ties.shaken, nudge=nudge))

@@ -1,12 +1,13 @@
 """Near ties in a TopK, an argmax or a comparison, by the source's own scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from halfpixel.parity.compare.arrays import widened
 from halfpixel.parity.reference.rounding import Nudge
 from halfpixel.resize import allowances
+from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.source import Comparison, Ranking
 
 
@@ -22,7 +23,65 @@ def shaken(comparison: Comparison, nudge: Nudge) -> np.ndarray:
     return np.asarray(comparison.test(np.where(np.rint(left) == left, left, moved), right))
 
 
-def followed_truths(comparison: Comparison, truths: Sequence[np.ndarray], allowed: np.ndarray) -> np.ndarray | None:
+def redrawn(ranking: Ranking, nudge: Nudge) -> np.ndarray:
+    """The indices that are picked once the scores are moved a little. No nudge of the inputs may reach them all."""
+    scores = np.nan_to_num(widened(ranking.scores))
+    signs = np.random.default_rng(nudge.seed).uniform(-1, 1, scores.shape)
+    # Scores of zero tie too.
+    moved = scores + signs * nudge.size * allowances.SCORES_SHARE * (np.abs(scores) + np.finfo(np.float32).tiny)
+    keys = -moved if ranking.picks_largest else moved
+    count = ranking.indices.shape[ranking.axis]
+    if count == 1:
+        return np.asarray(keys.argmin(ranking.axis, keepdims=True))
+    return np.asarray(np.argsort(keys, ranking.axis).take(np.arange(count), ranking.axis))
+
+
+def scores_by_name(rankings: Sequence[Ranking], comparisons: Sequence[Comparison]) -> Tensors:
+    """All that a run has ranked or compared, named after its place in the run."""
+    scores = {f"ranking {position}": ranking.scores for position, ranking in enumerate(rankings)}
+    for position, comparison in enumerate(comparisons):
+        scores |= {f"left {position}": comparison.left, f"right {position}": comparison.right}
+    return scores
+
+
+class Follower:
+    """Has one run of the source decide its near ties as the artefact has.
+
+    Args:
+        picks: The indices of all the artefact's rankings, and the results of all its comparisons.
+        allowed: Says how far rounding may move each of some scores, which go by their name in `scores_by_name`.
+
+    Attributes:
+        taken: The indices that each ranking has been given.
+        decided: The result that each comparison has been given, or None where the artefact has no such comparison.
+    """
+
+    def __init__(self, picks: Sequence[np.ndarray], allowed: Callable[[str, np.ndarray], np.ndarray]) -> None:
+        self._truths = [each for each in picks if each.dtype == bool]
+        self._indices = [each for each in picks if each.dtype != bool]
+        self._allowed = allowed
+        self.taken: list[np.ndarray] = []
+        self.decided: list[np.ndarray | None] = []
+
+    def ranking(self, ranking: Ranking) -> np.ndarray:
+        allowed = self._allowed(f"ranking {len(self.taken)}", ranking.scores)
+        self.taken.append(_followed_ranking(ranking, self._indices, allowed))
+        return self.taken[-1]
+
+    def comparison(self, comparison: Comparison) -> np.ndarray | None:
+        left = self._allowed(f"left {len(self.decided)}", comparison.left)
+        right = self._allowed(f"right {len(self.decided)}", comparison.right)
+        self.decided.append(_followed_comparison(comparison, self._truths, np.maximum(left, right)))
+        return self.decided[-1]
+
+    @property
+    def follows_all_comparisons(self) -> bool:
+        return len(self.decided) == len(self._truths) > 0 and all(each is not None for each in self.decided)
+
+
+def _followed_comparison(
+    comparison: Comparison, truths: Sequence[np.ndarray], allowed: np.ndarray
+) -> np.ndarray | None:
     """A comparison's result as the artefact has it, or None unless the two differ only where its sides are a near tie.
 
     `truths` are the results of all the artefact's comparisons, and `allowed` is how far rounding may move the sides.
@@ -37,20 +96,7 @@ def followed_truths(comparison: Comparison, truths: Sequence[np.ndarray], allowe
     return min(candidates, key=lambda each: np.count_nonzero(each != own), default=None)
 
 
-def redrawn(ranking: Ranking, nudge: Nudge) -> np.ndarray:
-    """The indices that are picked once the scores are moved a little. No nudge of the inputs may reach them all."""
-    scores = np.nan_to_num(widened(ranking.scores))
-    signs = np.random.default_rng(nudge.seed).uniform(-1, 1, scores.shape)
-    # Scores of zero tie too.
-    moved = scores + signs * nudge.size * allowances.SCORES_SHARE * (np.abs(scores) + np.finfo(np.float32).tiny)
-    keys = -moved if ranking.picks_largest else moved
-    count = ranking.indices.shape[ranking.axis]
-    if count == 1:
-        return np.asarray(keys.argmin(ranking.axis, keepdims=True))
-    return np.asarray(np.argsort(keys, ranking.axis).take(np.arange(count), ranking.axis))
-
-
-def followed(ranking: Ranking, picks: Sequence[np.ndarray], allowed: np.ndarray) -> np.ndarray:
+def _followed_ranking(ranking: Ranking, picks: Sequence[np.ndarray], allowed: np.ndarray) -> np.ndarray:
     """The ranking's indices, with the artefact's in their place wherever the two scores are a near tie.
 
     `picks` are the indices of all the artefact's rankings, and `allowed` is how far rounding may move each score.

@@ -64,12 +64,12 @@ class Reruns(Protocol):
 class Variant:
     """A trial's outputs and reruns, for the source as it is or with a part of the artefact in the place of its own.
 
-    `has_all_truths` says that each of the artefact's comparisons has fallen the same way in it.
+    `follows_all_comparisons` says that each of the artefact's comparisons has fallen the same way in it.
     """
 
     outputs: Tensors
     reruns: Reruns
-    has_all_truths: bool = False
+    follows_all_comparisons: bool = False
 
 
 @dataclass(frozen=True)
