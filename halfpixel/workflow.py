@@ -96,13 +96,12 @@ def convert_and_check(job: Job, on_converted: Callable[[OnnxResult], None] = lam
     with _kept_meanwhile(onnx, job.onnx_path if job.check else None):
         outcome, trial = _put_to_target(onnx, build, job.parser)
         # What ONNX Runtime doesn't load can't be checked.
-        if job.check and (onnx.target.builds_engines or not outcome.refusal):
-            notes = _with_calibration_files(source, held_out) if held_out else ()
-            fresh = FreshConversion(str(job.onnx_path or job.engine_path), float32, trial, notes)
-            with _kept_meanwhile(outcome.engine, job.engine_path):
-                outcome = _checked(outcome, source, outcome.engine or onnx, job.check, fresh)
-                outcome = replace(outcome, engine_path=_save(outcome.engine, job.engine_path, outcome))
-        else:
+        check = job.check if onnx.target.builds_engines or not outcome.refusal else None
+        with _kept_meanwhile(outcome.engine, job.engine_path if check else None):
+            if check:
+                notes = _with_calibration_files(source, held_out) if held_out else ()
+                fresh = FreshConversion(str(job.onnx_path or job.engine_path), float32, trial, notes)
+                outcome = _checked(outcome, source, outcome.engine or onnx, check, fresh)
             outcome = replace(outcome, engine_path=_save(outcome.engine, job.engine_path, outcome))
         onnx_path = _save(onnx, job.onnx_path, outcome)
     return replace(outcome, onnx_path=onnx_path, older_data=onnx_files.older_data(onnx_path) if onnx_path else [])

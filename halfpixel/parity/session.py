@@ -111,18 +111,19 @@ def _observe(
     trial_build = fresh.trial_build if fresh else None
     deployment = deploy(artefact, engine, reference.declaration, options, trial_build, cleanup)
     float32 = Artefact.open(fresh.float32, cleanup).onnx if fresh and fresh.float32 else None
-    observed = _run(reference, deployment, float32, options)
+    observed = _run(reference, fresh.label if fresh else artefact.label, deployment, float32, options)
     observed = replace(
         observed,
         notes=(*observed.notes, *(fresh.notes if fresh else ())),
-        artefact=fresh.label if fresh else artefact.label,
         convert_command="" if fresh else source.converting_command(reference),
         needs_engine=not (fresh and engine),
     )
     return observed, deployment.on_gpu.name
 
 
-def _run(reference: Reference, deployment: Deployment, float32: OnnxFile | None, options: CheckOptions) -> Observations:
+def _run(
+    reference: Reference, label: str, deployment: Deployment, float32: OnnxFile | None, options: CheckOptions
+) -> Observations:
     """Put the trials to the artefact, and to the graphs that go with it."""
     inspector, notes, without_levels = deployment.inspector, [], None
     if inspector and _is_judged_by_figures(inspector, reference, options):
@@ -142,7 +143,7 @@ def _run(reference: Reference, deployment: Deployment, float32: OnnxFile | None,
     notes += [_NO_LAYERS] if options.layers and not layers else []
     return Observations(
         source=reference.label,
-        artefact="",
+        artefact=label,
         runtimes=tuple(runtimes),
         audits=tuple(deployment.audits),
         is_real=reference.is_real,
