@@ -9,7 +9,7 @@ from halfpixel.version import __version__ as __version__
 if TYPE_CHECKING:
     from halfpixel.convert.add_resize import add_resize
     from halfpixel.convert.api import explain, to_onnx, to_tensorrt
-    from halfpixel.convert.decisions import Decision, NativeSettings
+    from halfpixel.convert.decisions import Decision, NativeSettings, Rewrite
     from halfpixel.convert.results import EngineResult, OnnxResult
     from halfpixel.diagnostics.identification import identify
     from halfpixel.parity.api import check, record
@@ -28,15 +28,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Backend", "Decision", "EngineResult", "Figures", "Finding", "HalfpixelError", "LayerResult", "NativeSettings",
-    "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Role", "Status", "UnavailableError",
-    "add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt",
+    "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Rewrite", "Role", "Status",
+    "UnavailableError", "add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt",
 ]  # fmt: skip
 
 # A module is imported when one of its names is first used, since ONNX takes seconds and `--help` needs none of it.
 _MODULES = {
     "convert.add_resize": ("add_resize",),
     "convert.api": ("explain", "to_onnx", "to_tensorrt"),
-    "convert.decisions": ("Decision", "NativeSettings"),
+    "convert.decisions": ("Decision", "NativeSettings", "Rewrite"),
     "convert.results": ("EngineResult", "OnnxResult"),
     "diagnostics.identification": ("identify",),
     "parity.api": ("check", "record"),

@@ -22,6 +22,7 @@ RESULTS = [
     "OutputResult",
     "Recording",
     "Report",
+    "Rewrite",
 ]
 OTHER_TYPES = ["Finding", "HalfpixelError", "ResizeResult", "Role", "Status", "UnavailableError"]
 

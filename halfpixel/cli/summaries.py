@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx_ir as ir
 
 from halfpixel import workflow
-from halfpixel.convert.decisions import Decision, NativeSettings
+from halfpixel.convert.decisions import Decision, NativeSettings, Rewrite
 from halfpixel.convert.results import OnnxResult
 from halfpixel.diagnostics.doctor import Observation
 from halfpixel.diagnostics.selftest import SelftestOutcome
@@ -16,9 +16,11 @@ from halfpixel.terminal import printable
 
 
 def conversion(result: OnnxResult) -> str:
-    """What became of each resize, and the graph's interface."""
+    """What became of each resize and of each operator that the target lacks, and the graph's interface."""
     lines = ["Resizes" if result.resizes else "No resizes"]
     lines += [f"  {decision}" for decision in result.resizes]
+    if result.rewrites:
+        lines += ["Rewrites", *(f"  {rewrite}" for rewrite in result.rewrites)]
     lines.append("Inputs")
     lines += [f"  {name}: {spec.declared}" for name, spec in result.declaration.specs.items()]
     lines.append("Outputs")
@@ -49,8 +51,8 @@ def outcome(done: workflow.Outcome, *, verbose: bool) -> Iterator[str]:
             yield f"To build it on another machine: {done.engine.trtexec(done.onnx_path, done.engine_path)}"
 
 
-def explanation(decisions: Sequence[Decision]) -> str:
-    """Each decision with the code for its native node and layer."""
+def explanation(decisions: Sequence[Decision | Rewrite]) -> str:
+    """Each decision with the code for its native node and layer, and each rewrite."""
     return "\n\n".join("\n".join(map(printable, _explained(decision))) for decision in decisions) or "No resizes"
 
 
@@ -77,11 +79,17 @@ def _typed_shape(value: ir.Value) -> str:
     return f"{kind}[{dims}]"
 
 
-def _explained(decision: Decision) -> Iterator[str]:
+def _explained(decision: Decision | Rewrite) -> Iterator[str]:
     yield f"{decision.where}: {decision.call}"
-    yield f"  {decision.resize.input} -> {decision.resize.output}"
+    if isinstance(decision, Decision):
+        yield f"  {decision.resize.input} -> {decision.resize.output}"
     yield f"  becomes {decision.form}: {decision.reason}"
     yield from (f"  note: {note}" for note in decision.notes)
+    if isinstance(decision, Decision):
+        yield from _native_code(decision)
+
+
+def _native_code(decision: Decision) -> Iterator[str]:
     yield f"  ONNX Resize: {_verdict(decision.onnx)}"
     if decision.onnx.settings:
         attributes = dict(decision.onnx.settings)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from halfpixel.convert import conversion
-from halfpixel.convert.decisions import Decision
+from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions, EngineOptions
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
@@ -123,8 +123,10 @@ def explain(
     target: str = "tensorrt",
     preprocess: object = None,
     constants: Mapping[str, object] | None = None,
-) -> list[Decision]:
+) -> list[Decision | Rewrite]:
     """Say what each resize would become and why, and what to set on a native node or layer. Nothing is written.
+
+    Behind the resizes comes a `Rewrite` for each other operator that the target lacks.
 
     Args:
         source: As for `to_onnx`.

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import (
 )
 
 from halfpixel import progress
-from halfpixel.convert.decisions import Decision
+from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.convert.fp32_fallback import find_fallback
 from halfpixel.convert.lowering import Context, lowering_of
 from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
@@ -27,6 +27,7 @@ from halfpixel.convert.passes.mark_crop_loops import MarkCropLoopsPass
 from halfpixel.convert.passes.mark_resizes import MarkResizesPass
 from halfpixel.convert.passes.prepend_pipeline import PrependPipelinePass
 from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
+from halfpixel.convert.passes.rewrite_operators import RewriteOperatorsPass
 from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
 from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
 from halfpixel.convert.quantising import quantise
@@ -63,15 +64,18 @@ def convert_with_float32(source: Source, options: ConversionOptions) -> tuple[On
     return _narrowed(source, export, model, options, log)
 
 
-def decide(source: Source, options: ConversionOptions) -> list[Decision]:
-    """What `convert` would make of each resize. No node is written."""
+def decide(source: Source, options: ConversionOptions) -> list[Decision | Rewrite]:
+    """What `convert` would make of each resize, and then of each other operator that the target lacks."""
     export = source.export_resizes(options.opset)
     model = run_passes(export.model, _marking(source, export, options.target, Log()))
     context = Context(
         options.target, model.graph, model.opset_imports[""], folds_constants=export.origin is Origin.EXPORTER
     )
     listed = {node: operator for node, operator in markers.marked(model).items() if operator.is_listed}
-    return [lowering_of(operator, node, context).decision() for node, operator in listed.items()]
+    decisions = [lowering_of(operator, node, context).decision() for node, operator in listed.items()]
+    log = Log()
+    RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=export.origin is Origin.EXPORTER)(model)
+    return [*decisions, *log.rewrites]
 
 
 def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
@@ -132,7 +136,9 @@ def _written(source: Source, export: Export, model: ir.Model, options: Conversio
     model = run_passes(model, _writing(source, export, options, log))
     if options.target.builds_engines:
         log.notes += unbounded_inputs(model, source.declaration).values()
-    return OnnxResult(model, log.decisions, source.declaration, options.target, log.notes, export.confirmed_sizes)
+    return OnnxResult(
+        model, log.decisions, source.declaration, options.target, log.notes, export.confirmed_sizes, log.rewrites
+    )
 
 
 def _guarding(source: Source, export: Export) -> Passes:
@@ -164,6 +170,7 @@ def _writing(source: Source, export: Export, options: ConversionOptions, log: Lo
         yield ShapeInferencePass(strict_mode=False)
         yield HalfPrecisionPass(options.floats, options.keep_fp32, options.target.lacking.get(options.floats, ()))
         yield NameFixPass()
+    yield RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=is_ours)
     yield LowerMarkersPass(options.target, log, folds_constants=is_ours)
     if not options.target.bounds_sizes:
         yield BoundSizesPass()

@@ -1,4 +1,4 @@
-"""What became of a resize and why. `explain`, the command line and the reports all print this."""
+"""What became of a resize or another operator, and why. `explain`, the command line and the reports all print this."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -80,6 +80,7 @@ class Decision:
     def to_dict(self) -> dict[str, Any]:
         """The decision as `explain --json` prints it."""
         return {
+            "kind": "resize",
             "node": self.node,
             "path": self.place.path,
             "line": self.place.line,
@@ -93,6 +94,40 @@ class Decision:
             "onnx": vars(self.onnx),
             "tensorrt": vars(self.tensorrt),
         }
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """An operator that the target lacks, and what it became.
+
+    Attributes:
+        node: Its name in the graph.
+        place: The module and the line that call it.
+        call: The ONNX operator, such as "Col2Im".
+        form: The operators that compute it.
+        reason: Why the target needs that.
+        notes: How its cost grows, if that is faster than the operator's.
+    """
+
+    node: str
+    place: Location
+    call: str
+    form: str
+    reason: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def where(self) -> str:
+        """Its place in the source, or else its node."""
+        return str(self.place) or self.node
+
+    def to_dict(self) -> dict[str, Any]:
+        """The rewrite as `explain --json` prints it."""
+        facts = {"call": self.call, "form": self.form, "reason": self.reason, "notes": list(self.notes)}
+        return {"kind": "rewrite", "node": self.node, "path": self.place.path, "line": self.place.line, **facts}
 
     def __str__(self) -> str:
         return f"{self.where}: {self.call} -> {self.form}: {'; '.join([self.reason, *self.notes])}"

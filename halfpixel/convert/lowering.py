@@ -88,7 +88,7 @@ class Lowering(ABC):
         image = self.node.inputs[0]
         assert image is not None
         # A check looks only for what the source calls a resize.
-        replace_node(self.node, result, {RESIZE_INPUT_KEY: str(image.name)} if self.operator.is_listed else {})
+        replace_node(self.node, result, metadata={RESIZE_INPUT_KEY: str(image.name)} if self.operator.is_listed else {})
 
 
 @singledispatch
@@ -153,7 +153,7 @@ class _Folded(Lowering):
         return self._decided("Constant", "its input is a constant, so it is worked out now")
 
     def write(self, builder: NodeBuilder) -> None:
-        replace_node(self.node, builder.constant(self.operator.resize.apply(self.constant)), {FOLDED_KEY: "1"})
+        replace_node(self.node, builder.constant(self.operator.resize.apply(self.constant)), metadata={FOLDED_KEY: "1"})
 
 
 @dataclass(frozen=True)

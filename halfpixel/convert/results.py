@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from halfpixel import files
-from halfpixel.convert.decisions import Decision
+from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.graph import onnx_files
 from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import builder
@@ -33,6 +33,7 @@ class OnnxResult:
         target: Where it is exact.
         notes: What else the user should know.
         confirmed_sizes: At how many sizes the model itself was run, and did what its trace predicts.
+        rewrites: What became of each other operator that the target lacks, and why.
     """
 
     _graph: ir.Model = field(repr=False)
@@ -41,6 +42,7 @@ class OnnxResult:
     target: Target
     notes: Sequence[str] = ()
     confirmed_sizes: int = 0
+    rewrites: Sequence[Rewrite] = ()
 
     @cached_property
     def model(self) -> onnx.ModelProto:

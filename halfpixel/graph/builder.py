@@ -8,6 +8,7 @@ without float64, whatever NumPy would compute in float64 is computed in float32.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -128,12 +129,16 @@ class NodeBuilder:
             place *= _LIMB
         return self.typed(total + self.along("ReduceSum", high, axes, keepdims=keepdims) * place, x.dtype)
 
+    def op_with_outputs(
+        self, op_type: str, inputs: Sequence[Array], dtypes: Sequence[DTypeLike], **attributes: Any
+    ) -> list[Tensor]:
+        """A new node on known or deferred inputs, with a result of each of these types."""
+        values = [None if given is None else self._deferred(given).value for given in inputs]
+        return self._append(op_type, values, dtypes, attributes)
+
     def node(self, op_type: str, inputs: Sequence[ir.Value | None], dtype: DTypeLike, **attributes: Any) -> Tensor:
         """A new node, even if an equal one is there."""
-        name = self._fresh_name(op_type)
-        value = ir.Value(name=f"{name}_output", type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))))
-        self.nodes.append(ir.node(op_type, inputs, attributes, outputs=[value], name=name))
-        return Tensor(self, value, np.dtype(dtype))
+        return self._append(op_type, inputs, [dtype], attributes)[0]
 
     def length(self, x: Tensor, axis: int) -> Tensor:
         """The length of one of `x`'s axes, as a scalar."""
@@ -153,14 +158,23 @@ class NodeBuilder:
             return self.op("Where", condition, chosen, otherwise(), dtype=chosen.dtype)
         branches = {}
         for name, write in (("then_branch", then), ("else_branch", otherwise)):
-            # A branch may read the outer graph's values, and the outer graph none of the branch's.
-            outer = self.nodes, self._written
-            self.nodes, self._written = [], dict(self._written)
-            result = write()
-            result = self.node("Identity", [result.value], result.dtype)
-            branches[name] = ir.Graph([], [result.value], nodes=self.nodes, name=self._fresh_name(name))
-            self.nodes, self._written = outer
+            with self._subgraph(name, []) as branches[name]:
+                result = write()
+                branches[name].outputs.append(self.node("Identity", [result.value], result.dtype).value)
         return self.node("If", [condition.value], result.dtype, **branches)
+
+    def repeat(
+        self, step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor], goes_on: Callable[..., Tensor]
+    ) -> list[Tensor]:
+        """A Loop node: `while goes_on(*state): state = step(*state)`. The state must keep its shapes."""
+        dtypes = [each.dtype for each in state]
+        counters = [self._value(self._fresh_name("counter"), dtype, ir.Shape([])) for dtype in (np.int64, np.bool_)]
+        carried = [self.tensor(self._value(self._fresh_name("state"), dtype)) for dtype in dtypes]
+        with self._subgraph("body", [*counters, *(each.value for each in carried)]) as body:
+            updated = step(*carried)
+            for result in (goes_on(*updated), *updated):
+                body.outputs.append(self.node("Identity", [result.value], result.dtype).value)
+        return self.op_with_outputs("Loop", [None, goes_on(*state), *state], dtypes, body=body)
 
     def supported(self, dtype: DTypeLike) -> np.dtype[Any]:
         """The type in which the target computes `dtype`."""
@@ -174,6 +188,27 @@ class NodeBuilder:
             # This raises on a number that the type can't hold, as NumPy's operators do.
             operand = np.array(operand, dtype)
         return self.constant(operand, dtype)
+
+    @contextmanager
+    def _subgraph(self, stem: str, inputs: Sequence[ir.Value]) -> Iterator[ir.Graph]:
+        """A graph that gets the nodes written meanwhile. It may read outer values, and not the other way round."""
+        graph, outer = ir.Graph(inputs, [], nodes=[], name=self._fresh_name(stem)), (self.nodes, self._written)
+        self.nodes, self._written = [], dict(self._written)
+        yield graph
+        graph.extend(self.nodes)
+        self.nodes, self._written = outer
+
+    def _append(
+        self, op_type: str, inputs: Sequence[ir.Value | None], dtypes: Sequence[DTypeLike], attributes: dict[str, Any]
+    ) -> list[Tensor]:
+        name = self._fresh_name(op_type)
+        outputs = [self._value(f"{name}_output{number or ''}", dtype) for number, dtype in enumerate(dtypes)]
+        self.nodes.append(ir.node(op_type, inputs, attributes, outputs=outputs, name=name))
+        return [Tensor(self, value, np.dtype(dtype)) for value, dtype in zip(outputs, dtypes, strict=True)]
+
+    @staticmethod
+    def _value(name: str, dtype: DTypeLike, shape: ir.Shape | None = None) -> ir.Value:
+        return ir.Value(name=name, type=ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype))), shape=shape)
 
     def _deferred(self, array: Array) -> Tensor:
         return array if isinstance(array, Tensor) else self.constant(array)

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 # Operators that only move or convert numbers, or do plain arithmetic on them.
 _EVALUATED = {
-    "Add", "Cast", "Ceil", "Concat", "Div", "Expand", "Floor", "Gather", "Identity", "Mul", "Reshape", "Slice",
-    "Squeeze", "Sub", "Transpose", "Unsqueeze",
+    "Add", "Cast", "Ceil", "Concat", "Div", "Expand", "Floor", "Gather", "Identity", "Max", "Min", "Mul", "Reshape",
+    "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze",
 }  # fmt: skip
 
 

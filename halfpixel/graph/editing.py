@@ -1,6 +1,6 @@
 """Changes to a graph that several passes and sources make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -94,31 +94,57 @@ def cast_after(node: ir.Node, value: ir.Value, computed: ir.DataType, shown: ir.
     return cast.outputs[0]
 
 
-def replace_node(node: ir.Node, result: Tensor, metadata: Mapping[str, str]) -> None:
-    """Put the new nodes that compute `result` in the place of `node`.
+def replace_node(node: ir.Node, *results: Tensor, metadata: Mapping[str, str] | None = None) -> None:
+    """Put the new nodes that compute `results` in the place of `node`. Results beyond its outputs are dropped.
 
-    The last of them takes over the old node's name, output and metadata, and gains `metadata`.
+    Each result takes over its output's name. The first one's node takes the old node's name and metadata, and gains
+    `metadata`.
     """
     assert node.graph is not None
-    builder, old = result.builder, node.outputs[0]
-    if result.value.producer() not in builder.nodes:
-        result = builder.node("Identity", [result.value], result.dtype)
-    new, last = result.value, result.value.producer()
+    builder, replacements = results[0].builder, dict[ir.Value, ir.Value]()
+    for old, result in zip(node.outputs, results, strict=False):
+        if old.name:
+            is_new = result.value.producer() in builder.nodes and result.value not in replacements.values()
+            new = result.value if is_new else builder.node("Identity", [result.value], result.dtype).value
+            new.name, new.shape, new.doc_string = old.name, old.shape, old.doc_string
+            new.metadata_props.update(old.metadata_props)
+            replacements[old] = new
+    olds, news = list(replacements), list(replacements.values())
+    last = news[0].producer()
     assert last is not None
     last.name, last.doc_string = node.name, node.doc_string
-    last.metadata_props.update(node.metadata_props | dict(metadata))
-    new.name, new.shape, new.doc_string = old.name, old.shape, old.doc_string
-    new.metadata_props.update(old.metadata_props)
-    ir.convenience.replace_nodes_and_values(node.graph, node, [node], _needed(builder.nodes, last), [old], [new])
+    last.metadata_props.update(node.metadata_props | dict(metadata or {}))
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], _needed(builder.nodes, news), olds, news)
 
 
-def _needed(nodes: Sequence[ir.Node], last: ir.Node) -> list[ir.Node]:
-    """The nodes that `last` needs. The others let go of their inputs, so that those may be dropped in turn."""
+def _needed(nodes: Sequence[ir.Node], results: Sequence[ir.Value]) -> list[ir.Node]:
+    """The nodes that the results need. The others are discarded."""
     needed = []
     for node in reversed(nodes):
-        if node is last or any(output.uses() for output in node.outputs):
+        if any(output.uses() or output in results for output in node.outputs):
             needed.append(node)
         else:
-            for position in range(len(node.inputs)):
-                node.replace_input_with(position, None)
+            discard([node])
     return needed[::-1]
+
+
+def discard(nodes: Iterable[ir.Node]) -> None:
+    """Have nodes that will be in no graph let go of their inputs, so that those may be dropped in turn."""
+    for node in nodes:
+        for position in range(len(node.inputs)):
+            node.replace_input_with(position, None)
+
+
+def remove_unused(values: Iterable[ir.Value | None]) -> None:
+    """Remove those of these values that nothing reads, and in turn what only they read. All else stays."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value is None or value.graph is None or value.uses() or value.is_graph_input() or value.is_graph_output():
+            continue
+        node = value.producer()
+        if node is None:
+            value.graph.initializers.pop(str(value.name), None)
+        elif node.graph and not any(output.uses() or output.is_graph_output() for output in node.outputs):
+            pending += node.inputs
+            node.graph.remove(node, safe=True)

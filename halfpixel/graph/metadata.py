@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.graph.operators import Location
 from halfpixel.graph.values import real_inputs, spec_of
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import DType, TensorSpec
@@ -16,6 +17,8 @@ RESIZE_INPUT_KEY = "halfpixel.input"
 FOLDED_KEY = "halfpixel.folded"
 # On any node: the path of the PyTorch module that it came from.
 MODULE_KEY = "halfpixel.module"
+# In a node's `meta`, which is not saved: the model's own line that it came from.
+LINE_KEY = "halfpixel.line"
 # On the model: a JSON object with each input's declared shape, and another with those that declare their values too.
 _SHAPES_KEY = "halfpixel.shapes"
 _VALUES_KEY = "halfpixel.values"
@@ -28,6 +31,11 @@ PREPROCESSES_KEY = "halfpixel.preprocesses"
 def module_path(node: ir.Node) -> str:
     """The path of the module that the node came from, or nothing."""
     return node.metadata_props.get(MODULE_KEY, "")
+
+
+def location_of(node: ir.Node) -> Location:
+    """The node's module, and during a conversion the model's own line too."""
+    return Location(module_path(node), node.meta.get(LINE_KEY, ""))
 
 
 def store_kept_outputs(model: ir.Model, names: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ def with_float64_kernels(model: ir.Model) -> ir.Model:
             continue
         if node.op_type in _WRITTEN_OUT:
             builder = NodeBuilder(f"{label(node)}/float64", model.opset_imports[""], has_float64=True)
-            replace_node(node, _written_out(node, builder).astype(np.float32), {})
+            replace_node(node, _written_out(node, builder).astype(np.float32))
             continue
         for position, value in enumerate(node.inputs):
             if value is not None and value.dtype == _FLOAT:

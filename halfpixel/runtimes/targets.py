@@ -66,6 +66,8 @@ class Target:
     bounds_sizes: bool
     # A DequantizeLinear of int32, as a quantised bias has.
     has_integer_biases: bool
+    # No operator needs the rules of `convert/rewrites/`.
+    has_every_operator: bool
     # The operators that it has in float32, and not in each of these types.
     lacking: Mapping[DType, frozenset[str]]
     # Its graphs become engines, so TensorRT's parser audits them.
@@ -90,6 +92,7 @@ ONNXRUNTIME = Target(
     has_slicing_loops=True,
     bounds_sizes=True,
     has_integer_biases=True,
+    has_every_operator=True,
     lacking={},
     builds_engines=False,
     resize=ResizeSupport(
@@ -132,6 +135,7 @@ TENSORRT = Target(
     has_slicing_loops=False,
     bounds_sizes=False,
     has_integer_biases=False,
+    has_every_operator=False,
     lacking={DType.F16: _ONLY_FLOAT32, DType.BF16: _ONLY_FLOAT32 | _NO_BFLOAT16},
     builds_engines=True,
     resize=ResizeSupport(

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from halfpixel.convert.decisions import Decision
+from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.graph import markers
 from halfpixel.graph.traversal import all_nodes, is_resize
 
@@ -37,6 +37,7 @@ class Log:
     """What the passes have to tell the user."""
 
     decisions: list[Decision] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from halfpixel.convert.passes.base import Pass
 from halfpixel.graph.constants import constant_of
+from halfpixel.graph.editing import remove_unused
 
 
 class FloatBiasesPass(Pass):
@@ -14,14 +15,12 @@ class FloatBiasesPass(Pass):
         nodes = [node for node in model.graph.all_nodes() if node.op_identifier() == ("", "DequantizeLinear", "")]
         biases = {node: bias for node in nodes if (bias := _bias_of(node)) is not None}
         for node, bias in biases.items():
-            stored = [value for value in node.inputs if value is not None and value.is_initializer()]
+            stored = list(node.inputs)
             node.op_type = "Constant"
             node.resize_inputs(0)
             node.attributes.clear()
             node.attributes["value"] = ir.AttrTensor("value", ir.tensor(bias))
-            for value in stored:
-                if value.graph is not None and not (value.uses() or value.is_graph_input() or value.is_graph_output()):
-                    value.graph.initializers.pop(str(value.name), None)
+            remove_unused(stored)
         return ir.passes.PassResult(model, modified=bool(biases))
 
 

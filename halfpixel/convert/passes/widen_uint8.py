@@ -141,7 +141,7 @@ class _Widening:
             *(builder.op("Cast", builder.tensor(x), dtype=np.int32, to=ir.DataType.INT32) for x in inputs if x)
         )
         result = remainder(remainder(whole, _LEVELS) + _LEVELS, _LEVELS).astype(np.float32)
-        replace_node(node, result, {})
+        replace_node(node, result)
         self._cast_back(result.value)
 
     def _twin(self, value: ir.Value | None) -> ir.Value:

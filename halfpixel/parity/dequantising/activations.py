@@ -41,7 +41,7 @@ def bypass_activations(model: ir.Model, example: Tensors | None, source: ir.Mode
                 x = np.maximum(x, 0)
                 if np.isclose(tops[quantiser], _RELU6_TOP, rtol=1e-3) or (has_relu6 and tops[quantiser] < _RELU6_TOP):
                     x = np.minimum(x, _RELU6_TOP)
-            replace_node(dequantiser, x, {})
+            replace_node(dequantiser, x)
 
 
 def _never_negative(model: ir.Model, quantisers: Sequence[ir.Node], example: Tensors) -> list[ir.Node]:

@@ -21,7 +21,7 @@ def without_matrix_products(model: ir.Model) -> ir.Model:
         builder = NodeBuilder(str(node.name), model.opset_imports[""], taken=taken)
         weights, taps = (builder.tensor(value, np.float32) for value in node.inputs if value)
         products = builder.along("Unsqueeze", weights, [-1]) * builder.along("Unsqueeze", taps, [-3])
-        replace_node(node, builder.along("ReduceSum", products, [-2], keepdims=0), {})
+        replace_node(node, builder.along("ReduceSum", products, [-2], keepdims=0))
     return model
 
 

@@ -38,7 +38,7 @@ def replace_with_formula(model: ir.Model, node: ir.Node, resize: Resize, operand
         if table.inside is not None:
             inside = _with_trailing_axes(builder, table.inside, 1, resize.input.rank - 1 - index)
             y = np.where(inside, y, resize.fill)
-    replace_node(node, _in_output_type(y, resize), {RESIZE_INPUT_KEY: str(image.name)})
+    replace_node(node, _in_output_type(y, resize), metadata={RESIZE_INPUT_KEY: str(image.name)})
 
 
 def _applied(table: Table, x: Tensor, index: int, resize: Resize) -> Tensor:

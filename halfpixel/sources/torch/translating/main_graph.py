@@ -1,5 +1,6 @@
 """What a graph and its subgraphs share while they are written."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -9,9 +10,10 @@ import torch
 
 from halfpixel.graph import markers
 from halfpixel.graph.editing import new_model
+from halfpixel.graph.inferred import LARGEST_KEY
 from halfpixel.graph.operators import Location, MarkedOperator
 from halfpixel.graph.size_nodes import NUMPY_TYPES
-from halfpixel.sizes.formulas import Formula, Size, type_of
+from halfpixel.sizes.formulas import Formula, Size, bounds_of, type_of
 from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.examples import as_array
 from halfpixel.sources.torch.internals import torchlib
@@ -54,6 +56,10 @@ class MainGraph:
         is_complex = meta.dtype.is_complex
         value.dtype = torchlib.onnx_type(meta.dtype.to_real() if is_complex else meta.dtype)
         value.shape = ir.Shape([*dims, 2] if is_complex else dims)
+        bounds = [bounds_of(length)[1] for length in meta.shape]
+        value.meta[LARGEST_KEY] = [
+            int(bound) if math.isfinite(bound) else None for bound in (*bounds, *[2] * is_complex)
+        ]
         return value
 
     def weight(self, tensor: torch.Tensor) -> ir.Value:

@@ -9,7 +9,7 @@ import torch
 
 from halfpixel.errors import HalfpixelError, located, summary
 from halfpixel.graph import markers
-from halfpixel.graph.metadata import MODULE_KEY
+from halfpixel.graph.metadata import LINE_KEY, MODULE_KEY
 from halfpixel.graph.operators import Location
 from halfpixel.graph.size_nodes import NUMPY_TYPES, SizeWriter
 from halfpixel.sizes.formulas import Formula, Op, Size
@@ -62,8 +62,9 @@ class GraphWriter:
                     stem, outputs = name_of(step.function), self._control_flow(step, nodes)
             for result, output in zip(leaves_of(step.result).values(), outputs, strict=True):
                 self._define(result, output, stem, nodes)
-        if self._location.path:
-            for node in nodes:
+        for node in nodes:
+            node.meta[LINE_KEY] = self._location.line
+            if self._location.path:
                 node.metadata_props[MODULE_KEY] = self._location.path
         self.graph.extend(nodes)
 

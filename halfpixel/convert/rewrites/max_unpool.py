@@ -1,0 +1,24 @@
+"""MaxUnpool, as a scatter into zeros. The indices count through the whole output, as ONNX Runtime reads them."""
+
+import math
+
+from halfpixel.convert.rewrites.base import Match, Rule
+from halfpixel.graph.builder import Tensor
+from halfpixel.graph.shaping import full, reshape
+
+
+def _write(match: Match) -> Tensor:
+    x, indices, kernel = match.input(0), match.input(1), match.attribute("kernel_shape")
+    count = len(kernel)
+    if match.has_input(2):
+        shape = match.numbers(match.input(2), 2 + count)
+    else:
+        shape = match.shape(x, rank=2 + count)
+        strides, pads = match.attribute("strides", [1] * count), match.attribute("pads", [0] * 2 * count)
+        for axis in range(count):
+            shape[2 + axis] = (shape[2 + axis] - 1) * strides[axis] + kernel[axis] - sum(pads[axis::count])
+    zeros = full(match.builder, [math.prod(shape)], 0, x.dtype)
+    return reshape(match.builder.op("ScatterND", zeros, reshape(indices, [-1, 1]), reshape(x, [-1])), shape)
+
+
+RULE = Rule(operators=["MaxUnpool"], form="ScatterND", write=_write)
