@@ -11,7 +11,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast, power, quotient, remainder
 from halfpixel.errors import HalfpixelError
-from halfpixel.limits import MAX_COMBINATIONS, MAX_STORED
+from halfpixel.limits import MAX_COMBINATIONS, MAX_SHAPE_TENSOR, MAX_STORED
 from halfpixel.shapes.specs import Dim
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import ROUNDINGS, Formula, Op, Size, bounds_of, parts_of, type_of
@@ -19,6 +19,8 @@ from halfpixel.sizes.fractions import as_ratio, in_fractions, is_exact
 from halfpixel.sizes.ranges import Grid
 
 _WORD_BITS = 31
+# Each piece of a table takes five nodes.
+_MOST_PIECES = 64
 # Behind these, TensorRT can't tell how small a size may be, so the graph says it.
 _HIDE_BOUNDS = (Op.SUBTRACT, Op.MODULO, *ROUNDINGS)
 _UFUNCS: dict[Op, Callable[..., Array]] = {
@@ -165,7 +167,7 @@ class SizeEmitter:
         for place in range(per_word):
             entries = table[place::per_word].astype(np.int32) - least
             words[: entries.size] += entries << bits * place
-        word = cast(quotient(cell, per_word).look_up(words), np.int64)
+        word = cast(_entry_of(words, quotient(cell, per_word)), np.int64)
         unit = remainder(cell, per_word).look_up(1 << bits * np.arange(per_word, dtype=np.int64))
         return remainder(quotient(word, unit), 1 << bits) + least
 
@@ -189,6 +191,23 @@ def _overflows(product: Formula) -> bool:
     """Whether a product of integers leaves int64 at a sampled size. Its bounds are too loose to tell."""
     factors = (getattr(factor, "samples", factor) * 1.0 for factor in product.operands)
     return bool(np.abs(math.prod(factors)).max() >= 2**63)
+
+
+def _entry_of(table: np.ndarray, index: Array) -> Array:
+    """`table[index]`, from pieces that are short enough for a shape tensor, unless too many of those differ."""
+    if table.size <= MAX_SHAPE_TENSOR:
+        return index.look_up(table)
+    pieces = np.pad(table, (0, -table.size % MAX_SHAPE_TENSOR), mode="edge").reshape(-1, MAX_SHAPE_TENSOR)
+    distinct, counts = np.unique(pieces, axis=0, return_counts=True)
+    usual = distinct[counts.argmax()]
+    unusual = np.flatnonzero((pieces != usual).any(axis=1))
+    if unusual.size > _MOST_PIECES:
+        return index.look_up(table)
+    piece, place = quotient(index, MAX_SHAPE_TENSOR), remainder(index, MAX_SHAPE_TENSOR)
+    entry = place.look_up(usual)
+    for number in unusual:
+        entry = np.where(piece == number, place.look_up(pieces[number]), entry)
+    return entry
 
 
 def _is_float32(size: Size) -> bool:

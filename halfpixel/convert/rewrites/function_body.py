@@ -6,9 +6,7 @@ import onnx_ir as ir
 
 from halfpixel.convert.rewrites.base import Match, Rule
 from halfpixel.graph.builder import Tensor
-
-# Before this opset, GroupNormalization had one scale for each group, which every TensorRT takes.
-_SCALES_BY_CHANNEL_OPSET = 21
+from halfpixel.runtimes.tensorrt.oldest import SCALES_BY_CHANNEL_OPSET
 
 
 def _body(match: Match) -> ir.Function:
@@ -48,7 +46,7 @@ WINDOWS = Rule(
 )
 GROUP_NORMALIZATION = Rule(
     operators=["GroupNormalization"],
-    applies=lambda match: match.builder.opset >= _SCALES_BY_CHANNEL_OPSET,
+    applies=lambda match: match.builder.opset >= SCALES_BY_CHANNEL_OPSET,
     reason="TensorRT before 10.9 refuses the {} of opset 21",
     form="ONNX's function body",
     write=_write,

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
+from halfpixel.graph.metadata import location_of
 from halfpixel.graph.traversal import all_nodes, is_resize
 from halfpixel.graph.values import label
 from halfpixel.mappings import tensorrt
@@ -30,6 +31,15 @@ _ONLY_IN_TENSORRT = {
     "CropAndResize", "CropAndResizeDynamic", "DeformConv", "GroupNormalizationPlugin", "ModulatedDeformConv2d",
     "NonMaxSuppression", "NonZero", "RoiAlign",
 }  # fmt: skip
+_SHAPED_BY_DATA = ("NonMaxSuppression", "NonZero")
+# What to write in the place of an operator that no rewrite covers.
+_ADVICE = {
+    "Compress": "keep every row, and mask with where",
+    "NonMaxSuppression": "give a fixed number of boxes, and suppress outside the engine",
+    "NonZero": "keep every row and mask with where, or take a fixed number with topk or nonzero_static",
+    "Unique": "sort and mark where neighbours differ, or count the classes with scatter_add",
+    **dict.fromkeys(("SequenceConstruct", "SequenceEmpty", "SplitToSequence"), "stack the list into one tensor"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,14 +47,16 @@ class Refusal:
     """Why TensorRT doesn't take a node, or the whole model if `node` is empty.
 
     `is_rtx_only` says that the parser was TensorRT-RTX's, and that TensorRT itself has what it lacks.
+    `place` is where the model calls the node, if that is known.
     """
 
     node: str
     cause: str
     is_rtx_only: bool = False
+    place: str = ""
 
     def __str__(self) -> str:
-        return f"{self.node}: {self.cause}" if self.node else self.cause
+        return ": ".join(filter(None, [self.place, self.node, self.cause]))
 
 
 @dataclass(frozen=True)
@@ -123,11 +135,20 @@ def _refusals(model: ir.Model, outcome: Outcome, product: Product) -> list[Refus
         causes[""] = next(errors, "the parser found no outputs")
 
     refusals = {name: Refusal(name, cause) for name, cause in causes.items()}
-    for node in all_nodes(model) if product is Product.RTX else ():
-        if label(node) in refusals and _only_rtx_lacks(node):
+    for node in all_nodes(model):
+        name, place = label(node), str(location_of(node))
+        # Its parser stops at the first NonZero, and takes a NonMaxSuppression that its builder fails on.
+        is_certain = node.op_type in _SHAPED_BY_DATA and not outcome.built
+        if product is Product.RTX and _only_rtx_lacks(node) and (name in causes or is_certain):
             cause = f"{product} has no {node.op_type}, though {Product.TENSORRT} has"
-            refusals[label(node)] = Refusal(label(node), cause, is_rtx_only=True)
+            refusals[name] = Refusal(name, cause + _advice(node), is_rtx_only=True, place=place)
+        elif name in causes:
+            refusals[name] = Refusal(name, causes[name] + _advice(node), place=place)
     return list(refusals.values())
+
+
+def _advice(node: ir.Node) -> str:
+    return f"; {_ADVICE[node.op_type]}" if node.op_type in _ADVICE else ""
 
 
 def _only_rtx_lacks(node: ir.Node) -> bool:
