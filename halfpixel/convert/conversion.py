@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir.passes.common import (
+    CheckerPass,
     InlinePass,
     LiftConstantsToInitializersPass,
     NameFixPass,
@@ -32,7 +33,7 @@ from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
 from halfpixel.convert.passes.widen_uint8 import WidenUint8Pass
 from halfpixel.convert.quantising import quantise
 from halfpixel.convert.results import OnnxResult
-from halfpixel.errors import HalfpixelError
+from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph import markers
 from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
@@ -54,7 +55,7 @@ def convert(source: Source, options: ConversionOptions) -> OnnxResult:
     """Export the source, and write each of its resizes in an exact form."""
     export, model, log = _marked(source, options)
     if options.precision is DType.F32:
-        return _written(source, export, model, options, log)
+        return _valid(_written(source, export, model, options, log), export)
     return _narrowed(source, export, model, options, log)[0]
 
 
@@ -129,7 +130,15 @@ def _narrowed(
     options = keeping(kept)
     if options.calibration:
         log.notes.append(quantise(model, wide.graph, source, options.calibration, options.keep_fp32))
-    return _written(source, export, model, options, log), wide
+    return _valid(_written(source, export, model, options, log), export), wide
+
+
+def _valid(result: OnnxResult, export: Export) -> OnnxResult:
+    """Refuse an export that ONNX's full checker rejects. A repaired file is as valid as it was."""
+    if export.origin is Origin.EXPORTER:
+        with failing_as("the exporter wrote invalid ONNX"):
+            CheckerPass(full_check=True)(result.graph.clone())
+    return result
 
 
 def _written(source: Source, export: Export, model: ir.Model, options: ConversionOptions, log: Log) -> OnnxResult:

@@ -11,6 +11,7 @@ from halfpixel.graph.traversal import bodies_of
 
 # In a value's `meta`, where its front end knows them: the largest lengths that it takes at the declared sizes.
 LARGEST_KEY = "halfpixel.largest"
+_INFER = ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)
 
 
 class InferredShapes:
@@ -69,8 +70,26 @@ class InferredShapes:
                     # The rank stays, since inference often loses it at a Reshape.
                     if node.domain == "" and value.shape is not None:
                         value.shape = ir.Shape([None] * len(value.shape))
-        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+        _state_ranks_of_transforms(model)
+        _INFER(model)
         return dict(zip(_values(self._model), _values(model), strict=True))
+
+
+def _state_ranks_of_transforms(model: ir.Model) -> None:
+    """Inference gives up at a DFT whose length is computed, although the rank doesn't depend on it."""
+    if not (transforms := _transforms(model)):
+        return
+    without_lengths = model.clone()
+    for node in _transforms(without_lengths):
+        node.replace_input_with(1, None)
+    _INFER(without_lengths)
+    for node, other in zip(transforms, _transforms(without_lengths), strict=True):
+        if shape := other.outputs[0].shape:
+            node.outputs[0].shape = ir.Shape([*[None] * (len(shape) - 1), shape[-1]])
+
+
+def _transforms(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if node.op_type == "DFT" and len(node.inputs) > 1]
 
 
 def _values(model: ir.Model) -> Iterator[ir.Value]:

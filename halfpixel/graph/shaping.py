@@ -63,9 +63,10 @@ def gather(x: Tensor, indices: Array, axis: int = 0) -> Tensor:
     return x.builder.op("Gather", x, indices, axis=axis)
 
 
-def narrow(x: Tensor, axis: int, start: Array, stop: Array) -> Tensor:
-    """Python's `start:stop` along one axis."""
-    return x.builder.op("Slice", x, *(x.builder.vector([number]) for number in (start, stop, axis)))
+def narrow(x: Tensor, axis: int, start: Array, stop: Array, step: int = 1) -> Tensor:
+    """Python's `start:stop:step` along one axis."""
+    numbers = (start, stop, axis) if step == 1 else (start, stop, axis, step)
+    return x.builder.op("Slice", x, *(x.builder.vector([number]) for number in numbers))
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

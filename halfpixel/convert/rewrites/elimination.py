@@ -5,7 +5,7 @@ import numpy as np
 from halfpixel.arrays import Array
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
 from halfpixel.graph.builder import Tensor
-from halfpixel.graph.shaping import concat, expand, narrow, reshape
+from halfpixel.graph.shaping import concat, expand, narrow, reshape, transpose
 
 LARGEST = 16
 
@@ -16,27 +16,29 @@ def _write(match: Match) -> Tensor:
     if size > LARGEST:
         raise NoFormError(f"its matrices have {size} rows, and {LARGEST} is the limit")
     is_inverse = match.node.op_type == "Inverse"
-    matrices = reshape(x.astype(np.promote_types(x.dtype, np.float32)), [-1, size, size])
+    # Rows × columns × matrices, so that each step runs along the whole batch.
+    table = transpose(reshape(x.astype(np.promote_types(x.dtype, np.float32)), [-1, size, size]), [1, 2, 0])
     if is_inverse:
-        identity = builder.constant(np.eye(size), matrices.dtype)
-        matrices = concat([matrices, expand(identity, [builder.length(matrices, 0), 1, 1])], 2)
+        identity = builder.constant(np.eye(size)[..., None], table.dtype)
+        table = concat([table, expand(identity, [1, 1, builder.length(table, 2)])], 1)
 
-    rows = np.arange(size)[:, None]
+    rows, columns = np.arange(size).reshape(-1, 1, 1), size + size * is_inverse
     determinant: Array = 1
     for step in range(size):
-        magnitudes = np.where(rows >= step, abs(narrow(matrices, 2, step, step + 1)), -1)
-        best = builder.op("ArgMax", magnitudes, dtype=np.int64, axis=1)
+        # The column of each earlier step has been dropped.
+        candidates = abs(narrow(narrow(table, 1, 0, 1), 0, step, size))
+        best = builder.op("ArgMax", candidates, dtype=np.int64, axis=0) + step
         swapped: Array = np.where(rows == step, best, np.where(best == rows, step, rows))
-        matrices = builder.op("GatherElements", matrices, expand(swapped, [1, 1, size + size * is_inverse]), axis=1)
+        table = builder.op("GatherElements", table, expand(swapped, [1, columns - step, 1]), axis=0)
 
-        row, column = narrow(matrices, 1, step, step + 1), narrow(matrices, 2, step, step + 1)
-        pivot = narrow(row, 2, step, step + 1)
+        column, table = narrow(table, 1, 0, 1), narrow(table, 1, 1, columns - step)
+        pivot = narrow(column, 0, step, step + 1)
         determinant = np.where(best == step, pivot, -pivot) * determinant
         # A singular matrix has a determinant of 0, and an inverse that is not finite.
-        row = row / (pivot if is_inverse else np.where(pivot == 0, 1, pivot))
-        matrices = np.where(rows == step, row, matrices - column * row)
+        row = narrow(table, 0, step, step + 1) / (pivot if is_inverse else np.where(pivot == 0, 1, pivot))
+        table = np.where(rows == step, row, table - column * row)
 
-    result = reshape(narrow(matrices, 2, size, 2 * size), shape) if is_inverse else reshape(determinant, shape[:-2])
+    result = reshape(transpose(table, [2, 0, 1]), shape) if is_inverse else reshape(determinant, shape[:-2])
     return result.astype(x.dtype)
 
 

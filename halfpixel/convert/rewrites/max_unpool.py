@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from halfpixel.convert.rewrites.base import Match, Rule
 from halfpixel.graph.builder import Tensor
-from halfpixel.graph.shaping import full, reshape
+from halfpixel.graph.shaping import full, narrow, reshape
 
 
 def _write(match: Match) -> Tensor:
@@ -17,8 +19,11 @@ def _write(match: Match) -> Tensor:
         strides, pads = match.attribute("strides", [1] * count), match.attribute("pads", [0] * 2 * count)
         for axis in range(count):
             shape[2 + axis] = (shape[2 + axis] - 1) * strides[axis] + kernel[axis] - sum(pads[axis::count])
-    zeros = full(match.builder, [math.prod(shape)], 0, x.dtype)
-    return reshape(match.builder.op("ScatterND", zeros, reshape(indices, [-1, 1]), reshape(x, [-1])), shape)
+    values, size = reshape(x, [-1]), math.prod(shape)
+    # TensorRT scatters into nothing shorter than the indices.
+    zeros = full(match.builder, [np.maximum(size, math.prod(match.shape(x, rank=2 + count)))], 0, x.dtype)
+    scattered = match.builder.op("ScatterElements", zeros, reshape(indices, [-1]), values)
+    return reshape(narrow(scattered, 0, 0, size), shape)
 
 
-RULE = Rule(operators=["MaxUnpool"], form="ScatterND", write=_write)
+RULE = Rule(operators=["MaxUnpool"], form="ScatterElements", write=_write)

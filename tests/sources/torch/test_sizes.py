@@ -181,7 +181,7 @@ def test_adaptive_max_pooling(layer, shapes):
 
 
 def test_indices_of_adaptive_max_pooling_are_refused():
-    with pytest.raises(halfpixel.HalfpixelError, match="indices of adaptive max pooling"):
+    with pytest.raises(halfpixel.HalfpixelError, match="only its maxima convert"):
         halfpixel.to_onnx(nn.AdaptiveMaxPool2d(3, return_indices=True), shapes="f32[1,2,8,8]")
 
 

@@ -42,8 +42,15 @@ def _nonzero(x: TracedTensor) -> Any:
 
 def _repeat_interleave(repeats: TracedTensor, *, output_size: Any = None) -> Any:
     if output_size is not None:
-        return NotImplemented
+        positions = torch.arange(output_size, device=repeats.device)
+        return torch.searchsorted(repeats.cumsum(0), positions, right=True).to(repeats.dtype)
     return record(aten.repeat_interleave.Tensor, repeats, result=repeats.value.meta.resized([_length_from(repeats)]))
+
+
+def masked_rows(x: TracedTensor, mask: TracedTensor) -> Any:
+    """`x[mask]`, for a mask of the leading axes."""
+    meta = x.value.meta
+    return record(aten.index.Tensor, x, [mask], result=meta.resized([_length_from(mask), *meta.shape[mask.ndim :]]))
 
 
 def _bincount(x: TracedTensor, weights: TracedTensor | None = None, minlength: int = 0) -> Any:

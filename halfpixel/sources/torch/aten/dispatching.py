@@ -7,6 +7,7 @@ import torch
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.sizes.formulas import Formula, type_of
+from halfpixel.sources.torch.aten.complex_numbers import by_parts, has_complex
 from halfpixel.sources.torch.aten.inference import infer
 from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
 from halfpixel.sources.torch.aten.rules import rule_for
@@ -28,6 +29,15 @@ _OUT_OF_PLACE: dict[str, Rule] = {
     "zero_": torch.zeros_like,
     "normal_": aten.normal_functional,
     "_index_put_impl_": lambda x, indices, values, accumulate=False, *_: aten.index_put(x, indices, values, accumulate),
+}
+# The translations of these write a sequence, which TensorRT lacks.
+_DECOMPOSED = {
+    aten.atleast_1d.Sequence,
+    aten.atleast_2d.Sequence,
+    aten.atleast_3d.Sequence,
+    aten.hstack.default,
+    aten.vstack.default,
+    aten.dstack.default,
 }
 
 
@@ -51,9 +61,17 @@ class Dispatcher(OperatorMode):
             with self:
                 return _write(operator, args, kwargs)
 
-        is_translated = any(torchlib.translation_of(operator, self._opset, is_complex=kind) for kind in (False, True))
+        # A view stays one for complex tensors too, or a write through it would be lost.
+        kinds = (False, True) if operator.is_view else (has_complex(args),)
+        is_translated = any(torchlib.translation_of(operator, self._opset, is_complex=kind) for kind in kinds)
+        # A complex tensor of zeros has a translation, which writes a type that no runtime has.
+        if not is_translated or getattr(kwargs.get("dtype"), "is_complex", False):
+            with self:
+                result = by_parts(operator, args, kwargs)
+            if result is not NotImplemented:
+                return result
         decomposition = dispatch.decomposition_of(operator)
-        if decomposition and (not is_translated or dispatch.may_return_input(operator)):
+        if decomposition and (not is_translated or operator in _DECOMPOSED or dispatch.may_return_input(operator)):
             with self:
                 result = decomposition(*args, **kwargs)
             if result is not NotImplemented:

@@ -43,8 +43,6 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = N
 
 def _affine_grid(theta: TracedTensor, size: Sequence[Any], align_corners: bool | None = None) -> Any:
     """The pixels' centres, from -1 to 1 and with a 1 behind their coordinates, times each matrix."""
-    if not varies(*size):
-        return NotImplemented
     batch, _, *lengths = size
     coordinates = []
     for axis, length in enumerate(lengths):

@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from halfpixel.sources.torch.aten.recorder import Rule
+from halfpixel.sizes.formulas import Op, bounds_of
+from halfpixel.sources.torch import decisions
+from halfpixel.sources.torch.aten.data_dependent import masked_rows
+from halfpixel.sources.torch.aten.recorder import Rule, record
 from halfpixel.sources.torch.aten.views import varies
 from halfpixel.sources.torch.functions import Function
 from halfpixel.sources.torch.internals.dispatch import Operator
+from halfpixel.sources.torch.internals.sym_nodes import size_of
 from halfpixel.sources.torch.trees import END
 from halfpixel.sources.torch.values import TracedTensor
 
@@ -99,14 +103,36 @@ def _is_mask(item: Any) -> bool:
 
 
 def _index(x: TracedTensor, indices: Indices) -> Any:
+    if len(indices) == 1 and _is_mask(indices[0]):
+        return masked_rows(x, _as_mask(x, indices))
     return aten.index(x, _positions(indices)) if any(map(_is_mask, indices)) else NotImplemented
 
 
 def _index_put(x: TracedTensor, indices: Indices, values: TracedTensor, accumulate: bool = False) -> Any:
-    """Its translation takes a mask only as the one index."""
-    if len(indices) == 1 or not any(map(_is_mask, indices)):
+    """With one mask, and the same values for every place, this is a `where`."""
+    if not any(map(_is_mask, indices)):
         return NotImplemented
-    return aten.index_put(x, _positions(indices), values, accumulate)
+    if not (_is_mask(indices[-1]) and all(index is None for index in indices[:-1])):
+        return aten.index_put(x, _positions(indices), values, accumulate)
+    mask = _as_mask(x, indices)
+    trailing = x.ndim - mask.ndim - (len(indices) - 1)
+    while values.ndim > trailing and not varies(values.shape[0]) and values.shape[0] == 1:
+        values = values.squeeze(0)
+    if values.ndim <= trailing:
+        return torch.where(mask.view(*mask.shape, *[1] * trailing), x + values if accumulate else values, x)
+    if len(indices) > 1:
+        return aten.index_put(x, _positions(indices), values, accumulate)
+    result = x.value.meta.resized(x.value.meta.shape)
+    return record(aten.index_put.default, x, [mask], values, accumulate, result=result)
+
+
+def _as_mask(x: TracedTensor, indices: Indices) -> Any:
+    """The last index as booleans. It must have the lengths of the axes that it stands for."""
+    mask: Any = indices[-1]
+    lengths = zip(mask.value.meta.shape, x.value.meta.shape[len(indices) - 1 :], strict=False)
+    if not all(decisions.current().expect(Op.EQUAL(own, length)) for own, length in lengths):
+        raise IndexError("the mask has another shape than the tensor")
+    return mask.bool()
 
 
 def _positions(indices: Indices) -> Indices:
@@ -133,7 +159,16 @@ def _roll(x: TracedTensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> A
     return x
 
 
+def _pad(x: TracedTensor, amounts: Sequence[Any], mode: str = "constant", value: Any = None) -> Any:
+    """ONNX's Pad crops before it mirrors or repeats an edge, and PyTorch afterwards."""
+    if mode not in ("reflect", "replicate") or all(bounds_of(size_of(amount))[0] >= 0 for amount in amounts):
+        return NotImplemented
+    padded = aten.pad(x, [torch.sym_max(amount, 0) for amount in amounts], mode)
+    return aten.constant_pad_nd(padded, [torch.sym_min(amount, 0) for amount in amounts])
+
+
 RULES: dict[Operator, Rule] = {
+    aten.pad.default: _pad,
     aten.index.Tensor: _index,
     aten.index_put.default: _index_put,
     aten.masked_select.default: _masked_select,

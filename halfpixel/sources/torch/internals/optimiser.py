@@ -25,6 +25,9 @@ class _FilteredRule:
     def try_rewrite(self, model: ir.Model, graph: ir.Graph, node: ir.Node, **options: Any) -> Any:
         if self._identifier is not None and node.op_type != self._identifier[1]:
             return None
+        # Its rules drop a scatter that reaches every row, even one that adds.
+        if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
+            return None
         return self._rule.try_rewrite(model, graph, node, **options)
 
     def __getattr__(self, name: str) -> Any:

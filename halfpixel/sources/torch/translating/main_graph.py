@@ -37,6 +37,8 @@ class MainGraph:
         self.resizes = ResizeReader(path)
         self.sizes: dict[Formula, ir.Value] = {}
         self.first_readers: dict[Formula, Location] = {}
+        # Why some steps have no nodes: each cause once, in order.
+        self.refusals: dict[str, None] = {}
         self._weight_names = weight_names
         self._weights: dict[int, ir.Value] = {}
         self._recorder = torchlib.NodeRecorder(opset, self.model.functions)

@@ -1,13 +1,14 @@
 """Write a program's steps as ONNX nodes, with onnxscript's translation of each operator."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
 
-from halfpixel.errors import HalfpixelError, located, summary
+from halfpixel.errors import located, summary
 from halfpixel.graph import markers
 from halfpixel.graph.metadata import LINE_KEY, MODULE_KEY
 from halfpixel.graph.operators import Location
@@ -16,10 +17,14 @@ from halfpixel.sizes.formulas import Formula, Op, Size
 from halfpixel.sources.torch.aten.steps import OperatorStep, ResizeStep
 from halfpixel.sources.torch.functions import name_of
 from halfpixel.sources.torch.internals import torchlib
+from halfpixel.sources.torch.translating.advice import advice_on
 from halfpixel.sources.torch.translating.functionalising import ControlFlowStep, Program, PureStep
 from halfpixel.sources.torch.translating.main_graph import MainGraph, as_scalar
+from halfpixel.sources.torch.translating.own_translations import own_translation, with_axis_of_parts
 from halfpixel.sources.torch.trees import leaves_of
 from halfpixel.sources.torch.values import TensorMeta, Value, is_operand, meta_of
+
+_NUMBER = TensorMeta.dense([], torch.int64, torch.device("cpu"))
 
 
 class GraphWriter:
@@ -55,7 +60,7 @@ class GraphWriter:
         with self._recorder.recording() as nodes:
             match step:
                 case OperatorStep():
-                    stem, outputs = name_of(step.operator), self._translated(step)
+                    stem, outputs = name_of(step.operator), self._translated(step, nodes)
                 case ResizeStep():
                     stem, outputs = "resize", self._marker(step, nodes)
                 case ControlFlowStep():
@@ -85,14 +90,16 @@ class GraphWriter:
                 if isinstance(length, Formula) and length.op is Op.FROM_DATA and length not in self._values:
                     self._values[length] = as_scalar(op.Gather(op.Shape(output), axis), length)
 
-    def _translated(self, step: OperatorStep) -> Sequence[ir.Value]:
+    def _translated(self, step: OperatorStep, nodes: list[ir.Node]) -> Sequence[ir.Value]:
         operands = filter(is_operand, leaves_of(step.arguments).values())
         is_complex = any(meta_of(operand).dtype.is_complex for operand in operands)
+        if is_complex and (as_real := with_axis_of_parts(step)):
+            step, is_complex = as_real, False
         translate = torchlib.translation_of(step.operator, self._main.opset, is_complex=is_complex)
+        if not is_complex and (own := own_translation(step)):
+            translate = partial(own, self._recorder, nodes)
         if translate is None:
-            if name_of(step.operator).startswith("adaptive_max_pool"):
-                raise HalfpixelError("the indices of adaptive max pooling can't be converted, only its maxima")
-            raise HalfpixelError(f"{step.operator} has no ONNX form{' for complex tensors' * is_complex}")
+            return self._refused(step, f"{step.operator} has no ONNX form{' for complex tensors' * is_complex}")
         args = list(map(self._argument, step.arguments[0]))
         kwargs = {key: self._argument(value) for key, value in step.arguments[1].items() if value is not None}
         try:
@@ -101,10 +108,16 @@ class GraphWriter:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
-            raise HalfpixelError(f"onnxscript can't translate {step.operator} here: {summary(cause)}") from error
+            return self._refused(step, f"onnxscript can't translate {step.operator} here: {summary(cause)}")
         if isinstance(outputs, ir.Value) and isinstance(step.result, list):
             return [self._recorder.op.SequenceAt(outputs, position) for position in range(len(step.result))]
         return [outputs] if isinstance(outputs, ir.Value) else outputs
+
+    def _refused(self, step: OperatorStep, cause: str) -> Sequence[ir.Value]:
+        """Note the cause, and give results without a node, so that the later steps' causes are found too."""
+        self._main.refusals[f"{str(self._location) or 'the model'}: {cause}; {advice_on(step.operator)}"] = None
+        metas = (meta_of(y) if isinstance(y, Value) else _NUMBER for y in leaves_of(step.result).values())
+        return [self._main.annotate(self._recorder.value(), meta) for meta in metas]
 
     def _marker(self, step: ResizeStep, nodes: list[ir.Node]) -> Sequence[ir.Value]:
         operator, sizes = self._main.resizes.read(step, Location(self._location.path, self._location.line))

@@ -31,6 +31,9 @@ def write_model(
     writer = GraphWriter(main, graph, {})
     writer.add_inputs(program.inputs)
     writer.write(program)
+    if main.refusals:
+        heading = [f"{len(main.refusals)} calls can't be converted:"] if len(main.refusals) > 1 else []
+        raise HalfpixelError("\n  ".join([*heading, *main.refusals]))
 
     # The optimiser would change the arithmetic of sizes, so it sees each as an input.
     graph.inputs.extend(main.sizes.values())
