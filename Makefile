@@ -6,7 +6,7 @@ TORCH := torch==2.14.1 torchvision==0.29.1
 INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo bench zoo gpu docs
+.PHONY: test quick lint demo bench zoo operators gpu docs
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -32,6 +32,9 @@ zoo: .venv-zoo/done
 	rm -rf build/zoo
 	OMP_NUM_THREADS=1 YOLO_OFFLINE=true .venv-zoo/bin/pytest -q -n 2 --dist worksteal zoo; \
 	status=$$?; .venv-zoo/bin/python -m zoo.page && exit $$status
+
+operators: .venv/dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m docs.operators
 
 # It runs in your own environment, since that is what it reports on.
 gpu:

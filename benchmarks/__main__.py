@@ -5,7 +5,7 @@ import platform
 import sys
 from importlib import import_module, metadata
 
-PARTS = ("graphs", "conversion", "models", "scaling", "engines")
+PARTS = ("graphs", "rewrites", "conversion", "models", "scaling", "engines")
 
 versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "onnx", "pillow"))
 print(

@@ -50,11 +50,11 @@ def fastest(*functions: Callable[[], object], rounds: int = 9) -> list[float]:
     return best
 
 
-def on_one_thread(model: Any, x: np.ndarray) -> Callable[[], object]:
+def on_one_thread(model: Any, *inputs: np.ndarray) -> Callable[[], object]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    feeds = {session.get_inputs()[0].name: x}
+    feeds = {end.name: x for end, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feeds)
 
 

@@ -27,6 +27,7 @@ def rewritten(model, trials, *, shapes=None, gone=(), tolerance=1e-5, by_referen
     assert not any("can't be rewritten" in note for note in result.notes)
     assert not {node.op_type for node in result.graph.graph.all_nodes()} & set(gone)
     assert result.model.graph.node != model.graph.node
+    assert not halfpixel.to_onnx(result.model, shapes=shapes).rewrites
     names = [value.name for value in model.graph.input]
     for trial in trials:
         feeds = dict(zip(names, trial, strict=True))

@@ -15,7 +15,7 @@ import halfpixel
 from halfpixel.cli import main
 from halfpixel.mappings.descriptors import SCHEMAS
 from halfpixel.shapes.notation import parse_shapes
-from tests.support import ROOT
+from tests.support import ROOT, mistranslate_exp
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -65,6 +65,15 @@ def test_demo_shows_the_plain_exporters_fault_and_then_passes():
 def test_generated_pages_are_current():
     for name, write in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
         assert text_of(f"docs/{name}") == write(), "run: make docs"
+
+
+@pytest.mark.slow
+def test_operators_page_lists_every_rule_and_its_survey_finds_a_wrong_translation(monkeypatch):
+    survey = runpy.run_path(str(ROOT / "docs/operators.py"))
+    assert "\n".join(survey["rewrites_table"]()) in text_of("docs/operators.md"), "run: make operators"
+    exp = next(number for number, info in enumerate(survey["op_db"]) if info.name == "exp")
+    mistranslate_exp(monkeypatch, 1.01)
+    assert survey["surveyed"](exp) == (survey["Outcome"].WRONG, "on its sample")
 
 
 def test_links_lead_somewhere():

@@ -1,12 +1,14 @@
 """The architectures whose weights we can't download, each from its own library, unedited, with seeded weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import pairwise
 from typing import Any
 
 import torch
 import transformers
 from torch import nn
+from torch.nn import functional
 
 Factory = Callable[[], nn.Module]
 IMAGES = (2, 3, 128, 128)
@@ -245,3 +247,66 @@ def swinir() -> nn.Module:
 
     options: dict[str, Any] = {"embed_dim": 60, "depths": [2], "num_heads": [6], "window_size": 8}
     return SwinIR(**options, upscale=4, upsampler="nearest+conv")
+
+
+@seeded((2, 3, 64, 64), (2, 1, 64, 64))
+def lama() -> nn.Module:
+    """LaMa's generator, with two of its eighteen Fourier blocks."""
+    from spandrel.architectures.LaMa.__arch.LaMa import FFCResNetGenerator
+
+    return FFCResNetGenerator(4, 3, ngf=16, n_blocks=2)
+
+
+class SegNet(nn.Module):
+    """Each stage of the decoder unpools with the indices of the encoder's. No library has this one."""
+
+    def __init__(self, widths: Sequence[int] = (3, 16, 32, 64), classes: int = 5) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList(self._stage(before, after) for before, after in pairwise(widths))
+        self.decoder = nn.ModuleList(self._stage(before, after) for before, after in pairwise([*widths[:0:-1], 16]))
+        self.head = nn.Conv2d(16, classes, 3, padding=1)
+
+    @staticmethod
+    def _stage(before: int, after: int) -> nn.Module:
+        return nn.Sequential(nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        pooled = []
+        for stage in self.encoder:
+            features = stage(x)
+            x, indices = functional.max_pool2d(features, 2, return_indices=True)
+            pooled.append((indices, features.shape[2:]))
+        for stage, (indices, size) in zip(self.decoder, reversed(pooled), strict=True):
+            x = stage(functional.max_unpool2d(x, indices, 2, output_size=size))
+        return self.head(x)
+
+
+@seeded(IMAGES)
+def segnet() -> nn.Module:
+    return SegNet()
+
+
+class Deformable(nn.Module):
+    """DCNv2's layer, in the place of a 3×3 convolution."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        from torchvision.ops import DeformConv2d
+
+        super().__init__()
+        self.guide = nn.Conv2d(plain.in_channels, 27, 3, plain.stride, 1)
+        self.conv = DeformConv2d(plain.in_channels, plain.out_channels, 3, plain.stride, 1, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        offsets, mask = self.guide(x).split([18, 9], 1)
+        return self.conv(x, offsets, mask.sigmoid())
+
+
+@seeded(IMAGES)
+def deformable_resnet() -> nn.Module:
+    """torchvision's ResNet-18, with a deformable convolution in each block of its last two stages."""
+    from torchvision.models import resnet18
+
+    model = resnet18()
+    for block in (*model.layer3, *model.layer4):
+        block.conv1 = Deformable(block.conv1)
+    return model

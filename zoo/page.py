@@ -27,7 +27,8 @@ Fixed sizes are not measured. halfpixel has no time limit, and was fixed until t
 worse.
 
 Seeded weights show that a graph computes what the model does, and say nothing of accuracy on a task. Those models are
-the libraries' own classes, and the large ones have fewer layers or channels: see [`zoo/models.py`](../zoo/models.py).
+the libraries' own classes, and the large ones have fewer layers or channels. SegNet and the deformable layer are
+written after their papers: see [`zoo/models.py`](../zoo/models.py).
 """
 
 

@@ -32,7 +32,7 @@ RESHAPES_IN_PLACE: dict[str, Function] = {
 }
 
 # What a tensor tells of itself without a call of any operator.
-TYPE_QUERIES = {
+_TYPE_QUERIES = {
     "dtype", "device", "layout", "is_floating_point", "is_complex", "is_cuda", "is_cpu", "is_meta",
     "is_mps", "is_nested", "is_sparse", "is_quantized", "requires_grad", "requires_grad_", "grad_fn", "get_device",
 }  # fmt: skip
@@ -51,6 +51,11 @@ def name_of(function: object) -> str:
     if name == "__get__":
         return name_of(getattr(function, "__self__", None))
     return name.partition(".")[0]
+
+
+def is_type_query(name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> bool:
+    """Whether the call only asks a tensor about itself. `x.type()` does, and `x.type(dtype)` casts."""
+    return name in _TYPE_QUERIES or (name == "type" and len(args) == 1 and not kwargs)
 
 
 def written_tensors(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:

@@ -1,6 +1,8 @@
 """Operators whose own translations are wrong, missing or not built. Eager PyTorch is the oracle, at varying sizes."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ from torchvision import ops
 
 import halfpixel
 from tests.rewriting import as_list
-from tests.support import command_here, run, session
+from tests.support import ROOT, command_here, run, session
 
 SHAPE = "f32[1..3,3,4..20,4..20]"
 SIZES = [(1, 3, 4, 4), (2, 3, 7, 20), (3, 3, 17, 8)]
@@ -131,6 +133,7 @@ OTHERS = {
     "stft": lambda x: torch.stft(x.flatten(1), 16, 4, window=torch.hann_window(16), return_complex=True).abs(),
     "roi_align": lambda x: [ops.roi_align(x, BOXES, (2, 3), 0.5, ratio, ratio > 0) for ratio in (-1, 2)],
     "deform_conv2d": lambda x: ops.deform_conv2d(x, x.repeat(1, 6, 1, 1), WEIGHTS, padding=1),
+    "a question about the type": lambda x: x + (x.type() == "torch.FloatTensor"),
     "stacks": lambda x: torch.hstack(torch.atleast_3d(x[0, 0], x[0, 1])),
 }
 
@@ -210,6 +213,17 @@ def test_every_refused_call_is_named_with_its_line_and_advice():
     assert heading == "3 calls can't be converted:"
     assert [f"test_operators.py:{first + n}:" in line for n, line in zip((1, 2, 2), lines, strict=True)] == [True] * 3
     assert "one_hot" in lines[2]
+
+
+@pytest.mark.slow
+def test_torchvision_may_be_imported_after_a_conversion():
+    script = """
+import halfpixel, torch
+halfpixel.to_onnx(torch.nn.ReLU(), shapes="f32[2]")
+from torchvision.ops import DeformConv2d
+halfpixel.to_onnx(DeformConv2d(1, 1, 1), shapes=["f32[1,1,4,4]", "f32[1,2,4,4]"])
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
 def test_attention_with_dropout_is_refused():

@@ -22,18 +22,17 @@ from halfpixel.sources.torch.functions import (
     RESHAPES_IN_PLACE,
     SHAPE_QUERIES,
     SHAPE_TEMPLATES,
-    TYPE_QUERIES,
     TYPE_TEMPLATES,
     Function,
     interpolate_arguments,
     is_random,
+    is_type_query,
     name_of,
     written_tensors,
 )
 from halfpixel.sources.torch.locations import Locator
 from halfpixel.sources.torch.trees import Arguments, Leaves, leaves_of
 
-_QUERIES = TYPE_QUERIES | SHAPE_QUERIES
 # The calls that take most of a network's time. So many of their products take as long as one element of another.
 _PRODUCTS = {"conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "linear", "matmul", "bmm"}
 _PRODUCTS_PER_ELEMENT = 32
@@ -102,7 +101,11 @@ class NumberingMode(TorchFunctionMode):  # type: ignore[misc]
             self._tensors[tensor] = numbers.of(("input", position)), None
 
     def __torch_function__(self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if torch.compiler.is_dynamo_compiling() or (name := name_of(function)) in _QUERIES:
+        if (
+            torch.compiler.is_dynamo_compiling()
+            or (name := name_of(function)) in SHAPE_QUERIES
+            or is_type_query(name, args, kwargs)
+        ):
             return function(*args, **(kwargs or {}))
         if function is torch.nn.functional.interpolate:
             with self:

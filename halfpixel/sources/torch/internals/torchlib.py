@@ -23,7 +23,8 @@ OPSET = 18
 
 
 @cache
-def _registry(opset: int) -> Any:
+def _registry(opset: int, *, has_torchvision: bool) -> Any:
+    """It has torchvision's operators only if that was imported before it was made."""
     return _registration.ONNXRegistry.from_torchlib(opset_version=opset)
 
 
@@ -31,7 +32,8 @@ def _registry(opset: int) -> Any:
 def translation_of(operator: Operator, opset: int, *, is_complex: bool) -> Callable[..., Any] | None:
     """The function that writes the operator's nodes, for real or for complex arguments."""
     with private_api("torch", "its exporter's registry"):
-        found = [entry for entry in _registry(opset).get_decomps(operator) if entry.is_complex == is_complex]
+        registry = _registry(opset, has_torchvision=operator.namespace == "torchvision")
+        found = [entry for entry in registry.get_decomps(operator) if entry.is_complex == is_complex]
         return found[0].onnx_function if found else None
 
 

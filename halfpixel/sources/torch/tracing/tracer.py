@@ -12,7 +12,7 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.sizes.paths import BranchPath
 from halfpixel.sources.torch.aten.expanding import Expander
 from halfpixel.sources.torch.decisions import Decisions
-from halfpixel.sources.torch.functions import SHAPE_QUERIES, TYPE_QUERIES, Function, interpolate_arguments, name_of
+from halfpixel.sources.torch.functions import SHAPE_QUERIES, Function, interpolate_arguments, is_type_query, name_of
 from halfpixel.sources.torch.internals import patches
 from halfpixel.sources.torch.internals.dispatch import Operator, without_function_modes
 from halfpixel.sources.torch.locations import asking_line
@@ -104,7 +104,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(function), kwargs or {}
-        if name in TYPE_QUERIES:
+        if is_type_query(name, args, kwargs):
             return function(*args, **kwargs)
         if name in SHAPE_QUERIES and isinstance(args[0], TracedTensor):
             return self._shape_query(name, *args, **kwargs)
