@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
+from onnx.shape_inference import InferenceError
 from onnx_ir.passes.common import (
     CheckerPass,
     InlinePass,
@@ -35,6 +36,7 @@ from halfpixel.convert.quantising import quantise
 from halfpixel.convert.results import OnnxResult
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph import markers
+from halfpixel.graph.editing import infer_types
 from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.graph.values import label
@@ -75,7 +77,7 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision | Rewrit
     listed = {node: operator for node, operator in markers.marked(model).items() if operator.is_listed}
     decisions = [lowering_of(operator, node, context).decision() for node, operator in listed.items()]
     log = Log()
-    RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=export.origin is Origin.EXPORTER)(model)
+    RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=export.has_exact_shapes)(model)
     return [*decisions, *log.rewrites]
 
 
@@ -135,9 +137,16 @@ def _narrowed(
 
 def _valid(result: OnnxResult, export: Export) -> OnnxResult:
     """Refuse an export that ONNX's full checker rejects. A repaired file is as valid as it was."""
-    if export.origin is Origin.EXPORTER:
-        with failing_as("the exporter wrote invalid ONNX"):
-            CheckerPass(full_check=True)(result.graph.clone())
+    if export.origin is Origin.FILE:
+        return result
+    check = CheckerPass(full_check=True)
+    with failing_as("the exporter wrote invalid ONNX"):
+        try:
+            check(result.graph.clone())
+        except InferenceError:
+            # jax2onnx states wrong shapes for some inner values.
+            infer_types(result.graph)
+            check(result.graph.clone())
     return result
 
 
@@ -179,7 +188,7 @@ def _writing(source: Source, export: Export, options: ConversionOptions, log: Lo
         yield ShapeInferencePass(strict_mode=False)
         yield HalfPrecisionPass(options.floats, options.keep_fp32, options.target.lacking.get(options.floats, ()))
         yield NameFixPass()
-    yield RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=is_ours)
+    yield RewriteOperatorsPass(options.target, source.declaration, log, trusts_shapes=export.has_exact_shapes)
     yield LowerMarkersPass(options.target, log, folds_constants=is_ours)
     if not options.target.bounds_sizes:
         yield BoundSizesPass()

@@ -285,11 +285,13 @@ class Tensor(Deferred):
     def _elementwise(self, ufunc: np.ufunc, operands: Sequence[Array]) -> Array:
         builder, (op_type, kinds) = self.builder, _OPERATORS[ufunc]
         a, *others = self._operands(ufunc, operands)
-        if a.dtype.kind not in kinds or any(other.dtype != a.dtype for other in others):
+        # NumPy doesn't know bfloat16 for a float.
+        kind = "f" if a.dtype.name == "bfloat16" else a.dtype.kind
+        if kind not in kinds or any(other.dtype != a.dtype for other in others):
             raise TypeError(f"a deferred array has no {ufunc.__name__} on {a.dtype}")
         if ufunc in (np.less, np.greater, np.equal):
             return builder.op(op_type, a, *others, dtype=np.bool_)
-        if ufunc in (np.minimum, np.maximum) and builder.opset < _INTEGER_MIN_OPSET and a.dtype.kind != "f":
+        if ufunc in (np.minimum, np.maximum) and builder.opset < _INTEGER_MIN_OPSET and kind != "f":
             keeps_first = a < others[0] if ufunc is np.minimum else a > others[0]
             return np.where(keeps_first, a, others[0])
         # ONNX Runtime would turn `x * (1 / y)` into `x / y`, which rounds differently.

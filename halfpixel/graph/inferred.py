@@ -38,6 +38,11 @@ class InferredShapes:
         is_stated = self._trusts_stated and value.shape is not None
         return _fixed(value if is_stated else self._inferred.get(value, value))
 
+    def are_equal(self, one: ir.Value, other: ir.Value) -> bool:
+        """Whether inference shows that two values have the same shape."""
+        first, second = (self._inferred.get(value, value).shape for value in (one, other))
+        return first is not None and not first.has_unknown_dim() and first == second
+
     def largest(self, value: ir.Value, axis: int) -> int | None:
         """An estimate of an axis's largest length. It may pick a form, which must be right at any length."""
         lengths = self.lengths(value)

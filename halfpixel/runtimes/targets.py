@@ -119,7 +119,8 @@ ONNXRUNTIME = Target(
     ),
 )
 
-_ONLY_FLOAT32 = frozenset({"Celu", "MeanVarianceNormalization"})
+# The rewrites of the last four compute in float32.
+_ONLY_FLOAT32 = frozenset({"Celu", "MeanVarianceNormalization", "AffineGrid", "Det", "DFT", "STFT"})
 _NO_BFLOAT16 = frozenset(
     {"ConvTranspose", "DeformConv", "GlobalLpPool", "HardSwish", "LpNormalization", "LpPool", "Mish", "Shrink"}
 )

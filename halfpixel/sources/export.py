@@ -47,6 +47,7 @@ class Export:
         notes: What the user should be told.
         uneven_if: If it has an If with a branch that can't run at every size, the error for a target without such.
         confirmed_sizes: At how many sizes the model itself was run, and did what its trace predicts.
+        has_exact_shapes: Whether the shapes that it states for inner values are sure to be right.
     """
 
     model: ir.Model
@@ -55,6 +56,7 @@ class Export:
     notes: Sequence[str] = ()
     uneven_if: HalfpixelError | None = None
     confirmed_sizes: int = 0
+    has_exact_shapes: bool = False
 
 
 def require_converted(model: ir.Model) -> None:

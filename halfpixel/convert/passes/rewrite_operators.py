@@ -87,21 +87,26 @@ class RewriteOperatorsPass(Pass):
         try:
             if builder.opset < RANGE_OPSET:
                 raise NoFormError(f"that needs opset {RANGE_OPSET} or later")
-            results = rule.write(match)
+            written = rule.write(match)
         except NoFormError as error:
             discard(builder.nodes)
             self._log.notes.append(f"{rewrite.where}: {rewrite.reason}, and this one can't be rewritten: {error}")
             return False
 
+        results = [written] if isinstance(written, Tensor) else written
+        # NumPy widens bfloat16 beside a number.
+        results = [
+            y.astype(old.dtype.numpy()) if old.dtype else y for y, old in zip(results, node.outputs, strict=False)
+        ]
         if path := module_path(node):
-            for written in builder.nodes:
-                written.metadata_props[MODULE_KEY] = path
+            for new in builder.nodes:
+                new.metadata_props[MODULE_KEY] = path
         inputs = list(node.inputs)
         for value in filter(None, inputs):
             # ONNX Runtime would put a stale shape in the place of the new nodes' Shape.
             if value.producer() and not (self._trusts_shapes or value.is_graph_output()):
                 value.shape = None
-        replace_node(node, *([results] if isinstance(results, Tensor) else results))
+        replace_node(node, *results)
         remove_unused(inputs)
         if rule.is_listed:
             self._log.rewrites.append(rewrite)

@@ -51,7 +51,7 @@ class _Selection:
         return np.where(is_selected, selected, others)
 
 
-def _mask_behind(positions: ir.Value | None) -> ir.Value | None:
+def _mask_behind(match: Match, positions: ir.Value | None) -> ir.Value | None:
     """The mask, if these are the positions at which one is true, a row for each."""
     node = positions.producer() if positions else None
     while node is not None and node.op_type in ("Cast", "Identity", "Squeeze"):
@@ -59,7 +59,7 @@ def _mask_behind(positions: ir.Value | None) -> ir.Value | None:
     if node is None or node.op_type != "Transpose" or node.attributes.get_ints("perm", (1, 0))[0] == 0:
         return None
     found = node.inputs[0].producer() if node.inputs[0] else None
-    return found.inputs[0] if found is not None and found.op_type == "NonZero" else None
+    return _unreshaped(match, found.inputs[0]) if found and found.op_type == "NonZero" and found.inputs[0] else None
 
 
 def _mask_of(match: Match, value: ir.Value | None) -> ir.Value | None:
@@ -86,13 +86,23 @@ def _is_elementwise(match: Match, node: ir.Node) -> bool:
     return node.op_type in _ELEMENTWISE and not divides_integers
 
 
+def _unreshaped(match: Match, value: ir.Value) -> ir.Value:
+    """The value itself, or the one that it is a needless Expand or Reshape of."""
+    node = value.producer()
+    source = node.inputs[0] if node is not None and node.op_type in ("Expand", "Reshape") else None
+    if node is None or source is None:
+        return value
+    stays_a_vector = node.op_type == "Reshape" and _rank(match, source) == _rank(match, value) == 1
+    return source if stays_a_vector or match.shapes.are_equal(source, value) else value
+
+
 def _gathering_mask(match: Match, node: ir.Node) -> ir.Value | None:
     """The mask, if the node is `x[mask]`."""
     if node.op_type not in ("Gather", "GatherND"):
         return None
     is_plain = not (node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0))
     has_rows = _rank(match, node.inputs[1]) == (1 if node.op_type == "Gather" else 2)
-    return _mask_behind(node.inputs[1]) if is_plain and has_rows else None
+    return _mask_behind(match, node.inputs[1]) if is_plain and has_rows else None
 
 
 def _rank(match: Match, value: ir.Value | None) -> int | None:
@@ -107,10 +117,12 @@ def _is_one_row(match: Match, value: ir.Value, rank: int) -> bool:
 
 
 def _reduces_selection(match: Match) -> bool:
-    if _mask_of(match, match.node.inputs[0]) is None or match.attribute("noop_with_empty_axes", 0):
-        return False
     axes = constant_of(match.node.inputs[1]) if match.has_input(1) else match.attribute("axes", ())
-    return axes is not None and (len(axes) == 0 or any(axis % match.rank(match.input(0)) == 0 for axis in axes))
+    if axes is None or _mask_of(match, match.node.inputs[0]) is None:
+        return False
+    if len(axes) == 0:
+        return not match.attribute("noop_with_empty_axes", 0)
+    return any(axis % match.rank(match.input(0)) == 0 for axis in axes)
 
 
 def _write_reduction(match: Match) -> Array:
@@ -137,11 +149,11 @@ def _updates(match: Match) -> ir.Value:
         return value
     starts = constant_of(node.inputs[1])
     is_cut = _rank(match, value) == 1 and len(node.inputs) <= 4 and starts is not None and not starts.any()
-    return (node.inputs[0] or value) if node.op_type == "Expand" or is_cut else value
+    return _unreshaped(match, node.inputs[0] or value) if node.op_type == "Expand" or is_cut else value
 
 
 def _assigns_selection(match: Match) -> bool:
-    mask = _mask_behind(match.node.inputs[1])
+    mask = _mask_behind(match, match.node.inputs[1])
     if mask is None or match.attribute("reduction", "none") not in ("none", "add"):
         return False
     updates = _updates(match)
@@ -150,7 +162,7 @@ def _assigns_selection(match: Match) -> bool:
 
 
 def _write_assignment(match: Match) -> Tensor:
-    data, mask, updates = match.input(0), _mask_behind(match.node.inputs[1]), match.tensor(_updates(match))
+    data, mask, updates = match.input(0), _mask_behind(match, match.node.inputs[1]), match.tensor(_updates(match))
     assert mask is not None
     selection = _Selection(match, mask)
     rank = match.rank(data) - match.rank(match.tensor(mask)) + 1

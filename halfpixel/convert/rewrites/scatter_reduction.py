@@ -43,7 +43,7 @@ def _write(match: Match) -> Array:
     wide = np.float32 if data.dtype.itemsize == 2 and data.dtype.kind not in "iu" else data.dtype
     rows = reshape(updates.astype(wide), [match.builder.length(targets, 0), width])
     totals = reshape(_totals(targets, rows, count, reduction), shape)
-    return cast(reduction.combine(data.astype(wide), totals), data.dtype)
+    return reduction.combine(data, totals.astype(data.dtype))
 
 
 def _rows(match: Match, depth: int) -> list[Array]:

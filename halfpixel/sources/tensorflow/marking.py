@@ -47,11 +47,21 @@ def export_marked(graph: Any, inputs: Sequence[str], outputs: Sequence[str], ops
             extra_opset=[markers.opset_id()],
         )
     model: ir.Model = ir.from_proto(proto)
+    _name_inverses(model)
     plain = plain_scalings(graph)
     for node, original in ledger.collect(model):
         with located(original.name):
             markers.mark(model, node, _Reader(node, original).marked(is_plain=original.name in plain))
     return model
+
+
+def _name_inverses(model: ir.Model) -> None:
+    """tf2onnx passes MatrixInverse on as it is. ONNX Runtime has that operator under another name."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "MatrixInverse" and not node.attributes.get_int("adjoint", 0):
+            node.domain, node.op_type = "com.microsoft", "Inverse"
+            node.attributes.clear()
+            model.opset_imports[node.domain] = 1
 
 
 def settings_of(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def export(subject: Subject, traced: Traced, example: Values | None, opset: int)
     shapes = [_output_shapes(trace) for trace in forced] if forced else None
     whole = branches.under_if(exports, [trace.path for trace in found.traces], shapes)
     notes = [f"{_NOT_TAKEN}: {rejection}" for rejection in rejections[:1]]
-    return replace(whole, notes=[*notes, *whole.notes], confirmed_sizes=confirmation.count)
+    return replace(whole, notes=[*notes, *whole.notes], confirmed_sizes=confirmation.count, has_exact_shapes=True)
 
 
 def _inputs(subject: Subject, algebra: Algebra) -> list[Value]:

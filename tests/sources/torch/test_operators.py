@@ -119,6 +119,7 @@ OTHERS = {
     "a number by mask": lambda x: changed(x, np.s_[:, :, x[0, 0] < 0], 0.25),
     "rows by mask": lambda x: changed(x, x[..., 0] < 0, x.flip(3)[x[..., 0] < 0].abs().sqrt()),
     "reductions by mask": lambda x: (x[x > 0].sum(), x[x > 0].log().mean(), x.movedim(1, 3)[x[:, 0] > 0].amax(0)),
+    "two selections": lambda x: (x[x > 0] - x.flip(3)[x > 0]).abs().mean(),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x.flip(2)),
     "slice assignment": lambda x: changed(x, np.s_[:, :, 1:-1:2], 1),
     "inverse": lambda x: (cameras(x).inverse(), cameras(x).det(), torch.linalg.solve(cameras(x), x[..., :4, :])),
@@ -174,13 +175,29 @@ def test_at_varying_sizes(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["roi_align", "deform_conv2d", "low frequencies", "fold", "inverse", "scatter_reduce", "rows by mask"]
+    "name",
+    [
+        "roi_align",
+        "deform_conv2d",
+        "low frequencies",
+        "fold",
+        "inverse",
+        "scatter_reduce",
+        "rows by mask",
+        "scatter from a larger source",
+        "stft",
+    ],
 )
 def test_in_half_precision(name):
     result = converted(OTHERS[name], precision="fp16")
     report = halfpixel.check(Calling(OTHERS[name]), result)
     assert report.passed, report.cause
     halfpixel.to_tensorrt(result)
+
+
+@pytest.mark.parametrize("name", ["unpool", "fold", "scatter from a larger source", "roi_align"])
+def test_bfloat16_builds(name):
+    halfpixel.to_tensorrt(converted(OTHERS[name], precision="bf16"))
 
 
 def test_coordinates_stay_wide_in_half_precision():

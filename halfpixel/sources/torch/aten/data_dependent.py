@@ -1,16 +1,19 @@
 """Rules for the calls that read a number from a tensor, or whose results have lengths that hang on data."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 
-from halfpixel.sizes.formulas import Size
+from halfpixel.sizes.formulas import Size, is_data_dependent
 from halfpixel.sources.torch import decisions
+from halfpixel.sources.torch.aten.inference import infer
 from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
 from halfpixel.sources.torch.functions import Function
 from halfpixel.sources.torch.internals.dispatch import Operator
 from halfpixel.sources.torch.internals.sym_nodes import size_of
-from halfpixel.sources.torch.values import TensorMeta, TracedTensor
+from halfpixel.sources.torch.trees import Arguments, leaves_of, map_leaves
+from halfpixel.sources.torch.values import TensorMeta, TracedTensor, Value
 
 aten = torch.ops.aten
 
@@ -51,6 +54,30 @@ def masked_rows(x: TracedTensor, mask: TracedTensor) -> Any:
     """`x[mask]`, for a mask of the leading axes."""
     meta = x.value.meta
     return record(aten.index.Tensor, x, [mask], result=meta.resized([_length_from(mask), *meta.shape[mask.ndim :]]))
+
+
+def broadcast_result(operator: Operator, arguments: Arguments) -> Any:
+    """The result of an elementwise operator on tensors whose lengths hang on different data, or else None.
+
+    No trace can tell whether those are equal, as in `x[mask] - y[mask]`, so the result's length is read from it.
+    """
+    tensors = list(filter(torch.is_tensor, leaves_of(arguments).values()))
+    lengths: dict[int, set[Size]] = defaultdict(set)
+    for x in tensors:
+        for axis, length in enumerate(x.value.meta.shape, -x.ndim):
+            if is_data_dependent(length):
+                lengths[axis].add(length)
+    fresh = {axis: _length_from(tensors[0]) for axis, found in lengths.items() if len(found) > 1}
+    if not fresh:
+        return None
+
+    def with_fresh_lengths(x: Any) -> Any:
+        if not torch.is_tensor(x):
+            return x
+        shape = [fresh.get(axis, n) if n != 1 else 1 for axis, n in enumerate(x.value.meta.shape, -x.ndim)]
+        return TracedTensor.of(Value(x.value.meta.resized(shape)))
+
+    return infer(operator, map_leaves(with_fresh_lengths, arguments))
 
 
 def _bincount(x: TracedTensor, weights: TracedTensor | None = None, minlength: int = 0) -> Any:

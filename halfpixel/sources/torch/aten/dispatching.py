@@ -8,6 +8,7 @@ import torch
 from halfpixel.errors import HalfpixelError
 from halfpixel.sizes.formulas import Formula, type_of
 from halfpixel.sources.torch.aten.complex_numbers import by_parts, has_complex
+from halfpixel.sources.torch.aten.data_dependent import broadcast_result
 from halfpixel.sources.torch.aten.inference import infer
 from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
 from halfpixel.sources.torch.aten.rules import rule_for
@@ -76,7 +77,9 @@ class Dispatcher(OperatorMode):
                 result = decomposition(*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        result = infer(operator, (args, kwargs))
+        may_broadcast_data = RECORDER.get().data_count > 1 and torch.Tag.pointwise in operator.tags
+        result = broadcast_result(operator, (args, kwargs)) if may_broadcast_data else None
+        result = result or infer(operator, (args, kwargs))
         with self:
             args, kwargs = _promoted(operator, (args, kwargs))
         # An operator without a translation is refused only if an output needs it.
