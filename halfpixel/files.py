@@ -52,6 +52,9 @@ def write(path: AnyPath, content: bytes | str) -> None:
 
 def destination(path: AnyPath) -> Path:
     """The file that a write to `path` means: through a link, and never a folder or a device."""
+    top, has_folder, _ = str(expanded(path)).partition(os.sep)
+    if top.startswith("~") and has_folder and not os.path.isdir(top):  # noqa: PTH112
+        raise HalfpixelError(f"{path} can't be written: {top} is no user's home; choose another name")
     try:
         resolved = expanded(path).resolve()
         is_other = not stat.S_ISREG(resolved.stat().st_mode)

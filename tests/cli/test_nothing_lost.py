@@ -28,7 +28,7 @@ def build():
     return model
 """
 IN_FLOAT64 = "g (double[1,1,4] x) => (double[1,1,3] y) <double[1,1,2] w = {1, 2}> { y = Conv(x, w) }"
-DETERMINANT = "g (float[3,3] x) => (float y) { y = Det(x) }"
+UNIQUE = "g (float[3,3] x) => (float[n] y) { y = Unique(x) }"
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +103,7 @@ def test_result_is_not_saved_over_the_weights_that_it_reads():
 
 
 @pytest.mark.parametrize("options", [[], ["--no-check"]])
-@pytest.mark.parametrize(("text", "target"), [(IN_FLOAT64, "onnxruntime"), (DETERMINANT, "tensorrt")])
+@pytest.mark.parametrize(("text", "target"), [(IN_FLOAT64, "onnxruntime"), (UNIQUE, "tensorrt")])
 def test_file_that_its_target_refuses_replaces_nothing(folder, text, target, options):
     onnx.save(parsed(text), "refused.onnx")
     (folder / "a.onnx").write_text("earlier")

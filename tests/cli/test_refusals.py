@@ -8,7 +8,7 @@ from halfpixel.cli import main
 from halfpixel.runtimes.tensorrt import process
 from tests.support import parsed
 
-DETERMINANTS = "g (float[2,3,3] x) => (float[2] y) { [first] a = Det(x) [second] b = Det(x) y = Add(a, b) }"
+UNIQUES = "g (float[9] x) => (float[n] y) { [first] a = Unique(x) [second] b = Unique(x) y = Add(a, b) }"
 CRASHING = """
 import os, sys
 print('{"version": "1.0"}', flush=True)
@@ -29,14 +29,14 @@ def convert(text, *options):
 
 @pytest.mark.parametrize("options", [[], ["--no-check"], ["--engine", "ours.engine"]])
 def test_file_is_written_and_the_nodes_are_listed(options):
-    done = convert(DETERMINANTS, *options)
+    done = convert(UNIQUES, *options)
     assert (done.exit_code, len(onnx.load("ours.onnx").graph.node)) == (2, 3)
-    assert "first: there is no Det operator\n  second: there is no Det operator" in done.stderr
+    assert all(f"\n  {name}: there is no Unique operator; sort" in done.stderr for name in ("first", "second"))
     assert "Parity passed" not in done.output
 
 
 def test_onnxruntime_as_the_target_asks_no_parser():
-    assert convert(DETERMINANTS, "--target", "onnxruntime").exit_code == 0
+    assert convert(UNIQUES, "--target", "onnxruntime").exit_code == 0
 
 
 @pytest.mark.parametrize("options", [[], ["--no-check"]])
