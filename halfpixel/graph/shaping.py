@@ -81,6 +81,15 @@ def pad(x: Tensor, rank: int, amounts: Mapping[int, tuple[Array, Array]], value:
     return x.builder.op("Pad", x, x.builder.vector(widths), x.builder.typed(value, x.dtype))
 
 
+def dilate(x: Tensor, rank: int, axis: int, kernel: int, dilation: int, length: int) -> Tensor:
+    """An axis of `kernel` elements with zeros between them and behind them, up to `length`."""
+    if dilation == 1:
+        return pad(x, rank, {axis: (0, length - kernel)})
+    sources = np.full(length, kernel)
+    sources[np.arange(kernel) * dilation] = np.arange(kernel)
+    return gather(pad(x, rank, {axis: (0, 1)}), sources, axis)
+
+
 def clip(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 

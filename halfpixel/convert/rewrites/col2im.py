@@ -7,12 +7,10 @@ import math
 from functools import reduce
 from operator import add
 
-import numpy as np
-
 from halfpixel.arrays import is_known, quotient
 from halfpixel.convert.rewrites.base import Match, Rule
 from halfpixel.graph.builder import Tensor
-from halfpixel.graph.shaping import gather, narrow, pad, reshape, transpose
+from halfpixel.graph.shaping import dilate, narrow, pad, reshape, transpose
 
 
 def _write(match: Match) -> Tensor:
@@ -31,7 +29,7 @@ def _write(match: Match) -> Tensor:
         # One more piece of zeros, where the last block may end before the image does.
         reached = (blocks[axis] + pieces - 1) * stride
         spare = 0 if is_known(reached) and reached >= pads[axis] + lengths[axis] else 1
-        x = _dilated(x, rank, inner, kernel[axis], dilations[axis], pieces * stride)
+        x = dilate(x, rank, inner, kernel[axis], dilations[axis], pieces * stride)
         parts = [narrow(x, inner, i * stride, (i + 1) * stride) for i in range(pieces)]
         x = reduce(add, (pad(part, rank, {outer: (i, pieces - 1 - i + spare)}) for i, part in enumerate(parts)))
         covered.append(reached + spare * stride)
@@ -41,15 +39,6 @@ def _write(match: Match) -> Tensor:
     for axis, length in enumerate(lengths):
         image = narrow(image, 2 + axis, pads[axis], pads[axis] + length)
     return image
-
-
-def _dilated(x: Tensor, rank: int, axis: int, kernel: int, dilation: int, length: int) -> Tensor:
-    """Each block along the axis with zeros between its elements and behind them, up to `length`."""
-    if dilation == 1:
-        return pad(x, rank, {axis: (0, length - kernel)})
-    sources = np.full(length, kernel)
-    sources[np.arange(kernel) * dilation] = np.arange(kernel)
-    return gather(pad(x, rank, {axis: (0, 1)}), sources, axis)
 
 
 RULE = Rule(operators=["Col2Im"], form="Pad + Add + Transpose", write=_write)

@@ -1,4 +1,4 @@
-"""Col2Im, MaxPool and MaxUnpool."""
+"""Col2Im, ConvTranspose, MaxPool and MaxUnpool."""
 
 import numpy as np
 import pytest
@@ -41,6 +41,14 @@ def test_max_pool_gives_the_first_of_each_tie(seed):
     trials = [(normal(rng, 2, 2, *size).round(),) for size in rng.integers(7, 14, (4, count))]
     shapes = "f32[1..2,2,7..14,7..14]" if seed == 1 else None
     rewritten(model, trials, shapes=shapes, gone=["MaxPool"], tolerance=0)
+
+
+def test_conv_transpose_with_a_stride_and_a_dilation():
+    rng = np.random.default_rng(0)
+    weights = {"w": normal(rng, 4, 3, 3, 2), "b": normal(rng, 6)}
+    settings = {"strides": [2, 3], "dilations": [3, 2], "pads": [1, 0, 2, 1], "output_padding": [1, 0], "group": 2}
+    model = one_node("ConvTranspose", {"x": (F32, [1, 4, "H", "W"])}, [(F32, 4)], constants=weights, **settings)
+    rewritten(model, [(normal(rng, 1, 4, h, w),) for h, w in [(2, 9), (7, 3)]], shapes="f32[1,4,2..9,2..9]")
 
 
 def test_dilated_max_pool_without_indices():
