@@ -141,8 +141,7 @@ def name_of(info):
 def rewrites_table():
     yield "| operator | why | becomes | cost |\n|---|---|---|---|"
     for rule in RULES:
-        reason = rule.reason.format("such operator" if rule.reason.endswith("no {}") else "operator")
-        yield f"| {', '.join(rule.operators)} | {reason} | {rule.form} | {rule.cost} |"
+        yield f"| {', '.join(rule.operators)} | {rule.reason.format(rule.operators[0])} | {rule.form} | {rule.cost} |"
 
 
 def page(names_by_outcome):

@@ -11,9 +11,11 @@ from halfpixel import progress
 from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.editing import infer_types
+from halfpixel.graph.metadata import original_name
 from halfpixel.graph.pixel_inputs import pixel_inputs
 from halfpixel.graph.precision import data_values
 from halfpixel.graph.traversal import contributors
+from halfpixel.graph.values import label
 from halfpixel.runtimes import half_types
 from halfpixel.runtimes.observing import ValueObserver
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
@@ -157,7 +159,9 @@ class PrecisionLossSearch:
     def _candidates(self, kept: Sequence[str]) -> list[str]:
         """Further patterns: for all nodes that underflow, or else the first noisy one, with their neighbours."""
         model = _typed(self._narrow(kept))
-        data, shared = data_values(model.graph), {value.name for node in self._wide.graph for value in node.outputs}
+        # Inside a rewrite, the same name may be that of another value in each precision.
+        whole = [node for node in self._wide.graph if original_name(node) == label(node)]
+        data, shared = data_values(model.graph), {value.name for node in whole for value in node.outputs}
         values = [value for node in model.graph for value in node.outputs if value in data and value.name in shared]
         names = [str(value.name) for value in values]
         wanted = self._values(self._wide, names)

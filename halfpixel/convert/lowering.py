@@ -17,11 +17,12 @@ from halfpixel.convert.emitting.native import transpose_barrier
 from halfpixel.convert.plan import Plan
 from halfpixel.convert.planning.planner import plan
 from halfpixel.errors import located
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import FOLDED_KEY, RESIZE_INPUT_KEY
 from halfpixel.graph.operators import MarkedCropAndResize, MarkedMaxPool, MarkedOperator, MarkedResize, SoundResize
+from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.values import label
 from halfpixel.runtimes.targets import Target
 

@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from halfpixel.arrays import Array, arange
 from halfpixel.graph import markers
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.size_nodes import SizeWriter
+from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.values import unshaped
 from halfpixel.sizes.formulas import Formula, Op, Size
 

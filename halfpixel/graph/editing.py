@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, OutputFixPass, ShapeInferencePass
 
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.version import __version__
 
 # The first IR version with metadata on nodes.

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.operators import Location
-from halfpixel.graph.values import real_inputs, spec_of
+from halfpixel.graph.values import label, real_inputs, spec_of
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import DType, TensorSpec
 
@@ -17,6 +17,8 @@ RESIZE_INPUT_KEY = "halfpixel.input"
 FOLDED_KEY = "halfpixel.folded"
 # On any node: the path of the PyTorch module that it came from.
 MODULE_KEY = "halfpixel.module"
+# On each node that a rewrite has written: the name of the node that they replace.
+REWRITTEN_KEY = "halfpixel.rewritten"
 # In a node's `meta`, which is not saved: the model's own line that it came from.
 LINE_KEY = "halfpixel.line"
 # On the model: a JSON object with each input's declared shape, and another with those that declare their values too.
@@ -31,6 +33,11 @@ PREPROCESSES_KEY = "halfpixel.preprocesses"
 def module_path(node: ir.Node) -> str:
     """The path of the module that the node came from, or nothing."""
     return node.metadata_props.get(MODULE_KEY, "")
+
+
+def original_name(node: ir.Node) -> str:
+    """The name of the node that this one is part of the rewrite of, or else its own."""
+    return node.metadata_props.get(REWRITTEN_KEY) or label(node)
 
 
 def location_of(node: ir.Node) -> Location:

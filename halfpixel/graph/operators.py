@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.tensor import Tensor
 from halfpixel.mappings.schema import Descriptor
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.specs import DType

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from halfpixel.arrays import Array, is_known
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.tensor import Tensor
 
 _ALLOW_ZERO_OPSET = 14
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import prepend
 from halfpixel.graph.precision import data_values
+from halfpixel.graph.tensor import Tensor
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 
 

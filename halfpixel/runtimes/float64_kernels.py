@@ -7,8 +7,9 @@ is no power of two through chirps whose angles grow with that length.
 import numpy as np
 import onnx_ir as ir
 
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import cast_after, cast_before, replace_node
+from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.values import label
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from halfpixel.graph import subgraphs
 from halfpixel.graph.builder import NodeBuilder
+from halfpixel.graph.metadata import original_name
 from halfpixel.graph.values import label
 from halfpixel.runtimes import half_types
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
@@ -72,10 +73,10 @@ class OverflowScan:
 
 
 def patterns_of(model: ir.Model) -> dict[ir.Node, str]:
-    """The `keep_fp32` pattern for each node. A resize is narrowed as a whole, so its nodes go by its name."""
+    """The `keep_fp32` pattern for each node. A resize or a rewrite is narrowed as a whole, and goes by one name."""
     resizes = {node: resize.name for resize in subgraphs.find(model) for node in resize.nodes}
     # A node that gives one of the graph's outputs is narrowed behind a Cast, and its own result is renamed.
-    names = {node: resizes.get(node, label(node)).removesuffix("/float16") for node in model.graph.all_nodes()}
+    names = {node: resizes.get(node, original_name(node)).removesuffix("/float16") for node in model.graph.all_nodes()}
     return {node: glob.escape(name) for node, name in names.items()}
 
 

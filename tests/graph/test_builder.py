@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from halfpixel.arrays import quotient, remainder
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import new_model
+from halfpixel.graph.tensor import Tensor
 from tests.support import run
 
 TYPES = [np.bool_, np.int32, np.int64, np.float32, np.float64]

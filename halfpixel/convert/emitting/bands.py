@@ -6,7 +6,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.convert.plan import Band
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.tables import Table
 from halfpixel.runtimes.kernels import SUMS_IN_FLOAT32
 

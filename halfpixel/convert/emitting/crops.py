@@ -10,7 +10,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast
 from halfpixel.convert.emitting.image import lengths_of
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.coordinates import Crop
 from halfpixel.resize.description import Axis, Resize
 from halfpixel.resize.sizes import Lengths, Operand

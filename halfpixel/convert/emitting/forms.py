@@ -12,7 +12,7 @@ from halfpixel.convert.emitting.image import Image, lengths_of
 from halfpixel.convert.emitting.native import native_resize
 from halfpixel.convert.emitting.tables import table_for
 from halfpixel.convert.plan import Band, Mean, Native, Plan, Pool, Step, Take
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.arithmetic import EvenHalves, Floating, RoundEachPass, RoundOnce
 from halfpixel.resize.coordinates import is_everywhere_inside
 from halfpixel.resize.description import Resize

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from halfpixel.arrays import Array
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.shapes.specs import Dim
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast
 from halfpixel.convert.emitting.image import lengths_of
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Lengths
 

@@ -8,7 +8,7 @@ import numpy as np
 from halfpixel.arrays import Array
 from halfpixel.convert.emitting.image import Image
 from halfpixel.convert.plan import Native
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.mappings.onnx import Settings
 from halfpixel.runtimes.kernels import COORDINATES_OPSET, fits_runtime
 

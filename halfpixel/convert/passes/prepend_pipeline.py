@@ -10,11 +10,12 @@ from halfpixel.arrays import Array, arange, quotient, remainder
 from halfpixel.convert.passes.base import Pass, resizes_are_marked
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers
-from halfpixel.graph.builder import RANGE_OPSET, NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.metadata import PREPROCESSES_KEY
 from halfpixel.graph.operators import Location, MarkedResize, OperandInput
 from halfpixel.graph.precision import pin_to_float32
 from halfpixel.graph.size_nodes import SizeWriter
+from halfpixel.graph.tensor import RANGE_OPSET, Tensor
 from halfpixel.graph.values import names_in, real_inputs, typed_value
 from halfpixel.sources.preprocessing.pipeline import Pipeline, rearrangement
 from halfpixel.sources.preprocessing.steps import BOX_MAPPING

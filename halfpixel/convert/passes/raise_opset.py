@@ -6,8 +6,8 @@ from onnx import version_converter
 from halfpixel.convert.passes.base import Log, Pass, resizes_are_marked
 from halfpixel.errors import failing_as
 from halfpixel.graph import markers, onnx_files
-from halfpixel.graph.builder import RANGE_OPSET
 from halfpixel.graph.operators import MarkedOperator, MarkedResize, SoundResize
+from halfpixel.graph.tensor import RANGE_OPSET
 
 
 class RaiseOpsetPass(Pass):

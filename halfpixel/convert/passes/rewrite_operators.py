@@ -10,10 +10,11 @@ from halfpixel.convert.decisions import Rewrite
 from halfpixel.convert.passes.base import Log, Pass
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
 from halfpixel.convert.rewrites.catalogue import RULES
-from halfpixel.graph.builder import RANGE_OPSET, NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import discard, inlined, remove_unused, replace_node
 from halfpixel.graph.inferred import InferredShapes
-from halfpixel.graph.metadata import MODULE_KEY, location_of, module_path
+from halfpixel.graph.metadata import MODULE_KEY, REWRITTEN_KEY, location_of, module_path
+from halfpixel.graph.tensor import RANGE_OPSET, Tensor
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label, names_in
 from halfpixel.runtimes.targets import Target
@@ -98,8 +99,9 @@ class RewriteOperatorsPass(Pass):
         results = [
             y.astype(old.dtype.numpy()) if old.dtype else y for y, old in zip(results, node.outputs, strict=False)
         ]
-        if path := module_path(node):
-            for new in builder.nodes:
+        for new in builder.nodes:
+            new.metadata_props[REWRITTEN_KEY] = label(node)
+            if path := module_path(node):
                 new.metadata_props[MODULE_KEY] = path
         inputs = list(node.inputs)
         for value in filter(None, inputs):

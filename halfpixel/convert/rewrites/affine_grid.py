@@ -4,8 +4,8 @@ import numpy as np
 
 from halfpixel.arrays import cast
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import concat, expand, full, leading, positions, reshape, transpose
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from halfpixel.arrays import Array
 from halfpixel.errors import HalfpixelError
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.inferred import InferredShapes
 from halfpixel.graph.shaping import gather
+from halfpixel.graph.tensor import Tensor
 
 
 class NoFormError(HalfpixelError):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from halfpixel.arrays import Array, floor_index
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import clip, gather
+from halfpixel.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)

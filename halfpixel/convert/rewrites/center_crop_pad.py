@@ -4,8 +4,8 @@ import numpy as np
 
 from halfpixel.arrays import quotient
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import narrow, pad
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

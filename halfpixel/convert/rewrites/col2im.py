@@ -9,8 +9,8 @@ from operator import add
 
 from halfpixel.arrays import is_known, quotient
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import dilate, narrow, pad, reshape, transpose
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

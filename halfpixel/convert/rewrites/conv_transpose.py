@@ -1,8 +1,8 @@
 """A ConvTranspose with both a stride and a dilation, as one whose kernel has zeros between its weights."""
 
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import dilate
+from halfpixel.graph.tensor import Tensor
 
 
 def _applies(match: Match) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from halfpixel.arrays import Array, arange, cast, quotient
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
 from halfpixel.convert.rewrites.bilinear import Tap, corners, taps_around, weighted
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import clip, gather, leading, pad, reshape, transpose
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

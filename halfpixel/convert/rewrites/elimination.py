@@ -4,8 +4,8 @@ import numpy as np
 
 from halfpixel.arrays import Array
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import concat, expand, narrow, reshape, transpose
+from halfpixel.graph.tensor import Tensor
 
 LARGEST = 16
 

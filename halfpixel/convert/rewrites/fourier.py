@@ -4,8 +4,9 @@ import numpy as np
 
 from halfpixel.arrays import Array, arange, cast, is_known, quotient, remainder
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.shaping import concat, gather, leading, move_axis, narrow, positions, reshape, unsqueeze
+from halfpixel.graph.tensor import Tensor
 
 # Up to here the product of two indices has 24 bits, beyond which TensorRT 10.3 divides integers inexactly.
 LONGEST = 4096

@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
+from halfpixel.graph.tensor import Tensor
 from halfpixel.runtimes.tensorrt.oldest import SCALES_BY_CHANNEL_OPSET
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from halfpixel.arrays import Array, is_known
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import concat, expand, full, highest, lowest, move_axis, narrow, pad, positions, reshape
+from halfpixel.graph.tensor import Tensor
 
 LAYER_LIMIT = 3840
 LONGEST = 1 << 18

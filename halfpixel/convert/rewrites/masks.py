@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from halfpixel.arrays import Array, cast
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.constants import constant_of
 from halfpixel.graph.shaping import clip, gather, highest, leading, lowest, pad, reshape
+from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.traversal import upstream
 
 _ELEMENTWISE = {

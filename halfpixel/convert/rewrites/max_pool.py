@@ -8,8 +8,8 @@ import numpy as np
 
 from halfpixel.arrays import Array, arange, cast, quotient
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import clip, leading, lowest, narrow, pad
+from halfpixel.graph.tensor import Tensor
 
 
 def _applies(match: Match) -> bool:

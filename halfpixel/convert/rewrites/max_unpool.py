@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import full, narrow, reshape
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

@@ -5,8 +5,8 @@ from operator import mul
 from string import ascii_lowercase
 
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.constants import constant_of
+from halfpixel.graph.tensor import Tensor
 
 # An integer's higher powers overflow.
 _HIGHEST_POWER = 62

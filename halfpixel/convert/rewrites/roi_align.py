@@ -8,8 +8,8 @@ import numpy as np
 from halfpixel.arrays import Array, cast, ceil_index, quotient, remainder
 from halfpixel.convert.rewrites.base import Match, Rule
 from halfpixel.convert.rewrites.bilinear import Tap, corners, taps_around, weighted
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import clip, full, gather, leading, lowest, pad, reshape, transpose, unsqueeze
+from halfpixel.graph.tensor import Tensor
 
 # Before this opset there was no `coordinate_transformation_mode`, and no shift by half a pixel.
 _HALF_PIXEL_OPSET = 16

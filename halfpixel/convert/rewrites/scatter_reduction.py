@@ -8,8 +8,8 @@ import numpy as np
 
 from halfpixel.arrays import Array, arange, cast, quotient, remainder
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import full, gather, highest, leading, lowest, narrow, pad, positions, reshape
+from halfpixel.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)

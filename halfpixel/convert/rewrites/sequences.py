@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from halfpixel.arrays import Array, cast, is_known, quotient
 from halfpixel.convert.rewrites.base import Match, NoFormError, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import concat, gather, narrow, unsqueeze
+from halfpixel.graph.tensor import Tensor
 
 
 def _write(match: Match) -> Tensor:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from halfpixel.convert.rewrites.base import Match, Rule
-from halfpixel.graph.builder import Tensor
 from halfpixel.graph.shaping import squeeze, unsqueeze
+from halfpixel.graph.tensor import Tensor
 
 # For each operator, which of its outputs are indices.
 _GIVES_INDICES = {

@@ -9,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.arrays import Array, cast
-from halfpixel.graph.builder import NodeBuilder, Tensor
+from halfpixel.graph.builder import NodeBuilder
 from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import RESIZE_INPUT_KEY
 from halfpixel.graph.operators import OperandInput
+from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.graph.values import label, names_in
 from halfpixel.resize.arithmetic import Floating

@@ -200,6 +200,13 @@ def test_bfloat16_builds(name):
     halfpixel.to_tensorrt(converted(OTHERS[name], precision="bf16"))
 
 
+def test_overflow_inside_a_rewrite_keeps_the_whole_operator_wide():
+    model = Calling(lambda x: F.fold(F.unfold(30000 * x, 3), x.shape[2:], 3) / 1e4)
+    result = halfpixel.to_onnx(model, shapes=SHAPE, precision="fp16")
+    assert "--keep-fp32 node_col2im " in result.notes[0]
+    assert halfpixel.check(model, result).passed
+
+
 def test_coordinates_stay_wide_in_half_precision():
     """At 3,000 pixels, float16 has steps of two."""
     boxes = torch.tensor([[0, 3000.3, 0, 3007.3, 1]])
