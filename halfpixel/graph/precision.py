@@ -10,6 +10,7 @@ from halfpixel.graph.traversal import bodies_of, upstream
 from halfpixel.shapes.specs import DType, narrowest
 
 _FLOAT = ir.DataType.FLOAT
+_DEFORM_CONV_OPSET = 19
 _PINNED_KEY = "halfpixel.float32"
 # Operators that take coordinates, and the input that holds them.
 _COORDINATE_INPUTS = {"GridSample": 1, "RoiAlign": 1, "NonMaxSuppression": 0}
@@ -67,6 +68,8 @@ def _counts(node: ir.Node) -> bool:
 
 def narrowable_ends(node: ir.Node, opset: int, half: ir.DataType) -> Ends:
     """By the operator's schema: the float32 inputs whose shared type may be `half`, and the outputs of that type."""
+    # PyTorch's translations write DeformConv into an opset that has none, and it is rewritten later.
+    opset = max(opset, _DEFORM_CONV_OPSET) if node.op_type == "DeformConv" else opset
     if node.op_type in _ALWAYS_WIDE or not onnx.defs.has(node.op_type, opset, node.domain):
         return Ends()
     schema = onnx.defs.get_schema(node.op_type, opset, node.domain)

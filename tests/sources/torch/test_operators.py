@@ -217,7 +217,7 @@ def test_coordinates_stay_wide_in_half_precision():
 
     result = halfpixel.to_onnx(Calling(sampled), shapes="f32[1,1,4,3010]", precision="fp16")
     ((found, wanted),) = pairs(sampled, result, np.random.default_rng(0).random((1, 1, 4, 3010), np.float32))
-    assert "float16" in onnx.printer.to_text(result.model)
+    assert [node.outputs[0].dtype.name for node in result.graph.graph if node.op_type == "MatMul"] == ["FLOAT16"]
     np.testing.assert_allclose(found, wanted, atol=3e-3)
 
 
