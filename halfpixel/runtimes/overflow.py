@@ -64,7 +64,7 @@ class OverflowScan:
             return None
         wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
         peaks = zip(self._watched, self._runner.run(wide).values(), strict=True)
-        large = {value: float(peak) for value, peak in peaks if peak * headroom > _LARGEST}
+        large = {value: float(peak) for value, peak in peaks if peak > _LARGEST / headroom}
         nodes = [node for value in large for node in self._nodes[value] if node and node.op_type != "Cast"]
         if not nodes:
             return None

@@ -83,7 +83,7 @@ ELEMENTWISE = {
     "expm1": lambda x: x.clamp(max=80).expm1(),
     "logaddexp": lambda x: torch.logaddexp(x.abs(), x.flip(-1)),
     "logit": lambda x: torch.logit(x, 0.6),
-    "hypot": lambda x: torch.hypot(1e25 * x, x.flip(-1)),
+    "hypot": lambda x: (torch.hypot(1e25 * x, x.flip(-1)), torch.hypot(1 / x, x.flip(-1).sqrt())),
     "copysign": lambda x: torch.copysign(x + 1, -x),
     "floor division": lambda x: (x // 0.1, x // -3, 7 // x.abs().clamp(min=0.1)),
     "remainder": lambda x: (x % 0.1, x % -0.3, 5 % (x.abs() + 0.1)),

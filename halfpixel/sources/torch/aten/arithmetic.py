@@ -46,7 +46,8 @@ def _hypot(a: Any, b: Any) -> Any:
     a, b = (x.abs() for x in _common(a, b, as_floats=True))
     larger = torch.maximum(a, b)
     ratio = torch.where(a == b, 1, torch.minimum(a, b) / larger)
-    return larger * (1 + ratio * ratio).sqrt()
+    # An infinity wins even over a NaN.
+    return torch.where((a == math.inf) | (b == math.inf), math.inf, larger * (1 + ratio * ratio).sqrt())
 
 
 def _log1p(x: Any) -> Any:
