@@ -28,6 +28,7 @@ def rewritten(model, trials, *, shapes=None, gone=(), tolerance=1e-5, by_referen
     assert not {node.op_type for node in result.graph.graph.all_nodes()} & set(gone)
     assert result.model.graph.node != model.graph.node
     assert not halfpixel.to_onnx(result.model, shapes=shapes).rewrites
+    assert onnx.TensorProto.DOUBLE not in {y.dtype for node in result.graph.graph.all_nodes() for y in node.outputs}
     names = [value.name for value in model.graph.input]
     for trial in trials:
         feeds = dict(zip(names, trial, strict=True))

@@ -69,8 +69,10 @@ def _matrix(builder: NodeBuilder, length: Array, inputs: Array, outputs: Array, 
     # Each angle is brought between -π and π in integers, where a float32 cosine is most accurate.
     turns = arange(length)
     turns = turns - cast(2 * turns > length, np.int64) * length
-    angles = cast(turns, np.float64) * (2 * np.pi / cast(length, np.float64))
-    scale = cast(length if is_inverse else 1, np.float64)
+    # TensorRT has no float64, so only a stored table is computed in it.
+    dtype = np.float64 if is_known(length) else np.float32
+    angles = cast(turns, dtype) * (2 * np.pi / cast(length, dtype))
+    scale = cast(length if is_inverse else 1, dtype)
     cosines, sines = np.cos(angles) / scale, np.sin(angles if is_inverse else -angles) / scale
 
     products = leading(positions(builder, inputs), 1) * positions(builder, outputs)
