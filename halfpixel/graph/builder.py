@@ -115,24 +115,38 @@ class NodeBuilder:
         if not self.has_if:
             chosen = then()
             return self.op("Where", condition, chosen, otherwise(), dtype=chosen.dtype)
+        return self.choose_several(condition, lambda: [then()], lambda: [otherwise()])[0]
+
+    def choose_several(
+        self, condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """An If node with several results."""
         branches = {}
         for name, write in (("then_branch", then), ("else_branch", otherwise)):
             with self._subgraph(name, []) as branches[name]:
-                result = write()
-                branches[name].outputs.append(self.node("Identity", [result.value], result.dtype).value)
-        return self.node("If", [condition.value], result.dtype, **branches)
+                results = write()
+                self._return(branches[name], results)
+        return self._append("If", [condition.value], [each.dtype for each in results], branches)
+
+    def stack(self, count: Array, step: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
+        """A Loop node: each result of `step(i)`, stacked along a new first axis for `i in range(count)`."""
+        number, goes_on = self._counters()
+        with self._subgraph("body", [number, goes_on]) as body:
+            results = step(self.tensor(number))
+            self._return(body, [self.tensor(goes_on), *results])
+        inputs = [self.typed(count, np.int64), np.True_]
+        return self.op_with_outputs("Loop", inputs, [each.dtype for each in results], body=body)
 
     def repeat(
         self, step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor], goes_on: Callable[..., Tensor]
     ) -> list[Tensor]:
         """A Loop node: `while goes_on(*state): state = step(*state)`. The state must keep its shapes."""
         dtypes = [each.dtype for each in state]
-        counters = [self._value(self._fresh_name("counter"), dtype, ir.Shape([])) for dtype in (np.int64, np.bool_)]
+        counters = self._counters()
         carried = [self.tensor(self._value(self._fresh_name("state"), dtype)) for dtype in dtypes]
         with self._subgraph("body", [*counters, *(each.value for each in carried)]) as body:
             updated = step(*carried)
-            for result in (goes_on(*updated), *updated):
-                body.outputs.append(self.node("Identity", [result.value], result.dtype).value)
+            self._return(body, [goes_on(*updated), *updated])
         return self.op_with_outputs("Loop", [None, goes_on(*state), *state], dtypes, body=body)
 
     def supported(self, dtype: DTypeLike) -> np.dtype[Any]:
@@ -156,6 +170,13 @@ class NodeBuilder:
         yield graph
         graph.extend(self.nodes)
         self.nodes, self._written = outer
+
+    def _counters(self) -> list[ir.Value]:
+        """The first two inputs of a Loop's body: the number of the iteration, and whether it goes on."""
+        return [self._value(self._fresh_name("counter"), dtype, ir.Shape([])) for dtype in (np.int64, np.bool_)]
+
+    def _return(self, graph: ir.Graph, results: Sequence[Tensor]) -> None:
+        graph.outputs.extend([self.node("Identity", [result.value], result.dtype).value for result in results])
 
     def _append(
         self, op_type: str, inputs: Sequence[ir.Value | None], dtypes: Sequence[DTypeLike], attributes: dict[str, Any]

@@ -26,8 +26,11 @@ _SHAPES_KEY = "halfpixel.shapes"
 _VALUES_KEY = "halfpixel.values"
 # On the model: the source's names of the only outputs that were asked for, one to a line.
 _KEPT_KEY = "halfpixel.kept_outputs"
-# On the model, if its first input is a raw image that a pipeline prepares.
+# On the model: its `StoredStages`. Files from before that have only the flag, if they have a pipeline.
+STAGES_KEY = "halfpixel.stages"
 PREPROCESSES_KEY = "halfpixel.preprocesses"
+# On each node that hands one of the network's outputs to the postprocessing: the network's name for that output.
+NETWORK_OUTPUT_KEY = "halfpixel.network_output"
 
 
 def module_path(node: ir.Node) -> str:

@@ -1,6 +1,7 @@
 """Write the nodes that move elements about. A length or an index is a number, or a tensor that the graph computes."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -64,6 +65,17 @@ def gather(x: Tensor, indices: Array, axis: int = 0) -> Tensor:
     return x.builder.op("Gather", x, indices, axis=axis)
 
 
+def gather_rows(x: Tensor, indices: Tensor) -> Tensor:
+    """For each member of a batch, its own rows: `x[b, indices[b]]`, where `x` has three axes."""
+    shape = [x.builder.length(indices, 0), x.builder.length(indices, 1), x.builder.length(x, 2)]
+    return x.builder.op("GatherElements", x, expand(unsqueeze(indices, -1), shape), axis=1)
+
+
+def top_k(x: Tensor, count: Array) -> list[Tensor]:
+    """The largest values in each row of a matrix, and their indices."""
+    return x.builder.op_with_outputs("TopK", [x, x.builder.vector([count])], [x.dtype, np.int64], axis=1)
+
+
 def narrow(x: Tensor, axis: int, start: Array, stop: Array, step: int = 1) -> Tensor:
     """Python's `start:stop:step` along one axis."""
     numbers = (start, stop, axis) if step == 1 else (start, stop, axis, step)
@@ -89,6 +101,12 @@ def dilate(x: Tensor, rank: int, axis: int, kernel: int, dilation: int, length: 
     sources = np.full(length, kernel)
     sources[np.arange(kernel) * dilation] = np.arange(kernel)
     return gather(pad(x, rank, {axis: (0, 1)}), sources, axis)
+
+
+def where(condition: Array, then: Array, otherwise: Array) -> Tensor:
+    """`np.where`, where one of the three is deferred."""
+    chosen: Array = np.where(condition, then, otherwise)
+    return cast(Tensor, chosen)
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
