@@ -142,6 +142,8 @@ SCORES_SHARE = 1 / 8
 _FLIPPED = {DType.F64: 0.0, DType.F32: 1e-3, DType.F16: 2e-2, DType.BF16: 1e-1}
 # An output counts as compared if this share of its values is.
 LEAST_COMPARED = 0.5
+# An overlap of two boxes is a quotient of differences, which loses about this share in float32.
+_POSTPROCESSING = 2.0**-13
 # The size that stands for a jump between a number and a NaN or an infinity.
 TO_INFINITY = float(np.finfo(np.float32).max)
 # After a second look, one value in so many may pass its allowance, and none by more than this factor.
@@ -244,6 +246,15 @@ def for_unseen_resize(longest: int) -> float:
     return rounding_allowance(longest) / 4 if longest else 0.0
 
 
+def for_postprocessing(y: np.ndarray, *, is_resized: bool) -> np.ndarray:
+    """A change of a network's output that moves the answer as far as rounding in the steps behind it may."""
+    sizes: np.ndarray = np.abs(np.nan_to_num(y.astype(np.float32), posinf=0, neginf=0))
+    if not (is_resized or y.ndim == 4):
+        return _POSTPROCESSING * sizes
+    # A rounded coordinate mixes in the neighbours, however small the value itself is.
+    return max(_POSTPROCESSING, for_unseen_resize(max(y.shape[-2:]))) * (sizes + float(sizes.mean()))
+
+
 def most_flipped(count: int, precision: DType) -> int:
     """How many of an integer output's `count` entries may differ, where the undecided ones aren't known."""
     return int(count * _FLIPPED[precision])
@@ -299,6 +310,8 @@ def for_layer(noise: float | None, measured_in: DType, computed_in: DType, diffe
 SELFTEST = 5e-5
 # Between an image processor and the pipeline that was read from its settings, absolute and relative.
 PROCESSOR = 1e-5
+# The same for its postprocessing: in pixels for a box, and as a share for a map or a depth.
+POSTPROCESSOR = 1e-3
 # Between a uint8 resize and its tables applied in floating point, in levels on average.
 _ROUGH_LEVELS = 4
 
