@@ -39,7 +39,7 @@ class Entry:
 
     def load(self) -> nn.Module:
         named = HubModel.named_by(self.source)
-        return (named.pretrained().module if named else getattr(models, self.source)()).eval()
+        return (named.pretrained.module if named else getattr(models, self.source)()).eval()
 
 
 ANY_SIZE = ("1,3,97..224,97..224",)

@@ -14,7 +14,7 @@ from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, located
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
-from halfpixel.sources.examples import is_input_file, named_sets_of
+from halfpixel.sources.examples import files_in, named_sets_of
 from halfpixel.sources.source import Source
 
 # One file in so many is held out, up to this many.
@@ -37,7 +37,9 @@ class Calibration:
         listed = [given] if isinstance(given, str | os.PathLike) else given
         if not (isinstance(listed, Sequence) and all(isinstance(each, str | os.PathLike) for each in listed)):
             raise HalfpixelError("calibration must be a folder or a list of input files")
-        paths = [file for each in listed for file in _files_in(files.expanded(each))]
+        paths = [file for each in listed for file in files_in(files.expanded(each))]
+        for path in paths:
+            files.require_content(path)
         if not paths:
             raise HalfpixelError(f"there is no image or input file to calibrate on in {', '.join(map(str, listed))}")
         return cls(tuple(paths))
@@ -94,25 +96,3 @@ def _about_outliers(name: str, peaks: dict[Path, float]) -> list[str]:
     listed = ", ".join(f"{path} reaches {peaks[path]:.3g}" for path in far[:_MOST_NAMED])
     more = f", and {len(far) - _MOST_NAMED} more are as far off" if len(far) > _MOST_NAMED else ""
     return [f"most calibration files reach about {usual:.3g} in '{name}', but {listed}{more}; are they scaled alike?"]
-
-
-def _files_in(path: Path) -> list[Path]:
-    """The file itself, or those in a folder. Links are followed, and a folder that several lead to counts once."""
-    # Path.is_dir raises on a name that is too long for a file.
-    if not os.path.isdir(path):  # noqa: PTH112
-        files.require_content(path)
-        return [path]
-    found, seen = [], set()
-    for folder, subfolders, names in os.walk(path, onerror=_refuse_folder, followlinks=True):
-        if Path(folder).resolve() in seen:
-            subfolders.clear()
-            continue
-        seen.add(Path(folder).resolve())
-        # Hidden files are a system's own, such as macOS's `._photo.jpg`.
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(filter(is_input_file, found))
-
-
-def _refuse_folder(error: OSError) -> None:
-    raise HalfpixelError(f"{error.filename} can't be read: {error.strerror}; check the path") from error

@@ -18,9 +18,30 @@ from halfpixel.sources.images import ImageFile, is_image
 Examples = Mapping[str, object] | tuple[object, ...]
 
 
-def is_input_file(path: Path) -> bool:
+def _is_input_file(path: Path) -> bool:
     """Whether a file in a folder counts as inputs. JSON files seldom are, so those count only when they are named."""
     return path.suffix.lower() in (".npy", ".npz") or is_image(path)
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or those in a folder. Links are followed, and a folder that several lead to counts once."""
+    # Path.is_dir raises on a name that is too long for a file.
+    if not os.path.isdir(path):  # noqa: PTH112
+        return [path]
+    found, seen = [], set()
+    for folder, subfolders, names in os.walk(path, onerror=_refuse_folder, followlinks=True):
+        if Path(folder).resolve() in seen:
+            subfolders.clear()
+            continue
+        seen.add(Path(folder).resolve())
+        # Hidden files are a system's own, such as macOS's `._photo.jpg`.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(filter(_is_input_file, found))
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise HalfpixelError(f"{error.filename} can't be read: {error.strerror}; check the path") from error
 
 
 def named_sets_of(example_inputs: object) -> dict[str, Examples]:
@@ -34,7 +55,10 @@ def named_sets_of(example_inputs: object) -> dict[str, Examples]:
     if not items or len(paths) < len(items):
         return {"": items}
     named: dict[str, Examples] = {}
-    for path in paths:
+    found = [file for path in paths for file in files_in(path)]
+    if not found:
+        raise HalfpixelError(f"there is no image or input file in {', '.join(map(str, paths))}")
+    for path in found:
         sets = _read(path)
         named |= {f"{path}, set {number}" if sets[1:] else str(path): inputs for number, inputs in enumerate(sets, 1)}
     return named

@@ -14,6 +14,7 @@ from halfpixel.errors import ExportError, stage
 from halfpixel.graph import markers
 from halfpixel.graph.editing import infer_types, inlined
 from halfpixel.graph.operators import Location, MarkedResize
+from halfpixel.graph.stages import without_postprocessing
 from halfpixel.graph.values import label
 from halfpixel.resize import allowances
 from halfpixel.runtimes.dithering import dithering_results
@@ -22,7 +23,6 @@ from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.onnx.formula import replace_with_formula
 from halfpixel.sources.onnx.model import OnnxSource
-from halfpixel.sources.preprocessing.model import PreprocessedSource
 from halfpixel.sources.source import ObservedCall, Source
 
 # The one opset that every exporter writes.
@@ -34,16 +34,15 @@ class ExportedGraph:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._bare = source.model if isinstance(source, PreprocessedSource) else source
         self._dithered: dict[float, OnnxRuntimeRunner] = {}
 
     def resizes_in_branches(self, inputs: Tensors) -> list[ObservedCall]:
         """The resizes of each branch and loop, whether or not these inputs take it."""
-        if isinstance(self._bare, OnnxSource):
-            return self._bare.run_branches(self.fed(inputs))
+        if isinstance(self._source.network, OnnxSource):
+            return self._source.network.run_branches(self._source.fed(inputs))
         _, operators = self._exported
         calls = []
-        for run in self._branch_observer.run(self.fed(inputs)):
+        for run in self._branch_observer.run(self._source.fed(inputs)):
             operator = operators[run.subgraph.exit.name]
             assert run.input is not None
             # The formula has no fixed point.
@@ -68,16 +67,12 @@ class ExportedGraph:
             self._dithered[share] = dithering_results(self.model, share)
         return self._dithered[share].run(fed)
 
-    def fed(self, inputs: Tensors) -> Tensors:
-        """The inputs as the model gets them, behind its pipeline if it has one."""
-        return self._source.fed(inputs) if isinstance(self._source, PreprocessedSource) else inputs
-
     @cached_property
     def _exported(self) -> tuple[ir.Model, dict[str | None, MarkedResize]]:
         """The model, and what each formula stands for by its output's name."""
         with stage(ExportError):
-            export = self._bare.export(_OPSET)
-        model, operators = inlined(export.model), {}
+            export = self._source.network.export(_OPSET)
+        model, operators = without_postprocessing(inlined(export.model)), {}
         for node, operator in markers.marked(model).items():
             if isinstance(operator, MarkedResize):
                 operators[node.outputs[0].name] = operator

@@ -3,16 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
 from halfpixel import files, progress
 from halfpixel.errors import HalfpixelError, require
 from halfpixel.graph import onnx_files
 from halfpixel.graph.damage import diagnose_corrupt_onnx
+from halfpixel.graph.stages import StoredStages
 from halfpixel.mappings import baracuda
 from halfpixel.mappings.descriptors import read_document
 from halfpixel.mappings.schema import Descriptor
@@ -20,12 +23,16 @@ from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
 from halfpixel.sources import importing
 from halfpixel.sources.descriptor.model import DescriptorSource
 from halfpixel.sources.hubs import HubModel
-from halfpixel.sources.onnx import ultralytics
+from halfpixel.sources.libraries import library_of
+from halfpixel.sources.libraries.ultralytics import network_of
 from halfpixel.sources.onnx.model import OnnxSource
-from halfpixel.sources.preprocessing.model import PreprocessedSource
+from halfpixel.sources.postprocessing.reading import read_postprocess
+from halfpixel.sources.postprocessing.stage import postprocessed
 from halfpixel.sources.preprocessing.reading import read_preprocess
+from halfpixel.sources.preprocessing.stage import preprocessed
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
+from halfpixel.sources.stage_options import read_option
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".torchscript", ".ts", ".jit")
 _WRAP_IT = "write a function that builds the model and loads the weights, and give it as file.py:function"
@@ -40,11 +47,56 @@ def working_on(*given: object) -> Iterator[None]:
         yield
 
 
-def load(source: object, request: Request, preprocess: object = None) -> Source:
-    """Any source that the manual lists, as an object or as on the command line, behind its pipeline if it has one."""
-    if preprocess is not None:
-        steps, processor = read_preprocess(preprocess, lambda: _own_preprocessing(source))
-        return PreprocessedSource(lambda inner: load(source, inner), request, steps, processor)
+def load(source: object, request: Request, preprocess: object = None, postprocess: object = None) -> Source:
+    """Any source that the manual lists, as an object or as on the command line, with its stages if it has any."""
+    before, after = read_option(preprocess, "preprocess"), read_option(postprocess, "postprocess")
+    if before is None and after is None:
+        return _network(source, request)
+    model = _Model(source)
+    load_source: Callable[[Request], Source] = model.load
+    steps = None
+    if after is not None:
+        steps = read_postprocess(after, lambda: library_of(model.own, "postprocess").postprocessing(model.own, before))
+        if steps.library and (load_network := steps.library.load_network):
+            load_source = partial(load_network, label=model.label, steps=steps.steps)
+    if before is not None:
+        pipeline = read_preprocess(before, lambda: library_of(model.own, "preprocess").preprocessing(model.own))
+        load_source = partial(preprocessed, load_source, given=pipeline)
+    return postprocessed(load_source, request, steps) if steps else load_source(request)
+
+
+def stages_in(source: object) -> StoredStages:
+    """The stages that a source has in itself, as an ONNX file of ours may."""
+    model = _onnx_model(source)
+    return StoredStages.of(model) if model else StoredStages()
+
+
+class _Model:
+    """A source that is opened before it is loaded, since its stages may be those of its own library."""
+
+    def __init__(self, source: object) -> None:
+        is_text = isinstance(source, str | os.PathLike)
+        self.label = str(source) if is_text else type(source).__name__
+        self._source = source
+        self._named = HubModel.named_by(source)
+        self._is_code = is_text and not self._named and _names_code(self.label)
+
+    @cached_property
+    def own(self) -> object:
+        """The model as its library has it, or else its graph."""
+        if self._named:
+            return self._named.pretrained.module
+        return _resolved(self.label) if self._is_code else _onnx_model(self._source) or self._source
+
+    def load(self, request: Request) -> Source:
+        if self._named:
+            return self._named.load(request.with_pixels())
+        if self._is_code:
+            return _from_object(network_of(self.own), request.with_pixels(), self.label)
+        return _network(network_of(self._source), request)
+
+
+def _network(source: object, request: Request) -> Source:
     request = request.with_pixels()
     if isinstance(source, str) and baracuda.is_debug_text(source):
         return DescriptorSource(source, request)
@@ -53,31 +105,30 @@ def load(source: object, request: Request, preprocess: object = None) -> Source:
     return _from_object(source, request, type(source).__name__)
 
 
-def _own_preprocessing(source: object) -> object:
-    """What "auto" stands for."""
-    if named := HubModel.named_by(source):
-        return named.preprocessing()
-    model = None
+def _onnx_model(source: object) -> ir.Model | None:
     if isinstance(source, onnx.ModelProto):
-        model = onnx_files.from_proto(source)
-    elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
-        model = onnx_files.load(files.expanded(source))
-    if model is None or not ultralytics.has_written(model):
-        raise HalfpixelError(
-            "preprocess 'auto' is for hf:, timm: and torchvision: sources, and for ONNX files from Ultralytics; "
-            "for others give a pipeline"
-        )
-    return ultralytics.pipeline_of(model)
+        return onnx_files.from_proto(source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
+        return onnx_files.load(files.expanded(source))
+    return None
+
+
+def _names_code(text: str) -> bool:
+    # Path.exists and Path.is_dir raise on a name that is too long for a file.
+    return importing.is_reference(text) and not os.path.exists(files.expanded(text))  # noqa: PTH110
+
+
+def _resolved(reference: str) -> object:
+    progress.step(f"Loading {reference}")
+    return importing.resolve(reference)
 
 
 def _from_text(text: str, request: Request) -> Source:
     if named := HubModel.named_by(text):
         return named.load(request)
+    if _names_code(text):
+        return _from_object(_resolved(text), request, text)
     path = files.expanded(text)
-    # Path.exists and Path.is_dir raise on a name that is too long for a file.
-    if not os.path.exists(path) and importing.is_reference(text):  # noqa: PTH110
-        progress.step(f"Loading {text}")
-        return _from_object(importing.resolve(text), request, text)
     if os.path.isdir(path):  # noqa: PTH112
         return _from_folder(path, request)
     files.require_content(path)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
+from pydantic import BaseModel
 
-from halfpixel.errors import HalfpixelError, SourceError, stage
+from halfpixel.errors import HalfpixelError, SourceError, located, stage
 from halfpixel.graph.operators import Location
+from halfpixel.graph.stages import StoredStages
 from halfpixel.resize.description import Resize
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType, narrowest
@@ -109,6 +111,36 @@ class Observer:
         return call.output if replacement is None else replacement
 
 
+class Stage:
+    """Steps in front of a network or behind it. `convert/stages/` writes them, and a check runs their own library.
+
+    Attributes:
+        option: The argument that gives such a stage.
+        steps: What it does, as a user would write it.
+        auto: What the user wrote instead, if the steps are those of the model's own library.
+        notes: What the user should be told.
+        is_real: False where a formula of ours stands in for a library.
+    """
+
+    option: ClassVar[str]
+    steps: BaseModel
+    auto: Mapping[str, Any] | None = None
+    notes: Sequence[str] = ()
+    is_real: bool = True
+
+    def read(self, examples: Examples) -> Examples:
+        """The examples, with any image file among them as the graph takes it."""
+        return examples
+
+    def fed(self, inputs: Tensors, observer: Observer | None) -> Tensors:
+        """The inputs as it passes them on to the network."""
+        return inputs
+
+    def compared(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """The network's outputs, less those that it drops and with those that it adds."""
+        return outputs
+
+
 class Source(ABC):
     """A model or a call in its own framework. It knows nothing of targets or plans.
 
@@ -118,6 +150,8 @@ class Source(ABC):
         interface: Its inputs, as they were settled.
         declaration: The types and shapes of its inputs.
         examples: The first set of example inputs, under the declaration's names.
+        stages: What comes in front of its network, and what behind it.
+        network: The source without those.
     """
 
     def __init__(self, label: str, request: Request, interface: Interface) -> None:
@@ -126,6 +160,8 @@ class Source(ABC):
         self.interface = interface
         self.declaration = interface.declaration
         self.examples = interface.examples
+        self.stages: Sequence[Stage] = ()
+        self.network = self
 
     @abstractmethod
     def export(self, opset: int) -> Export:
@@ -139,6 +175,18 @@ class Source(ABC):
         observer = observer or Observer()
         with stage(SourceError):
             return self._run(observer.inputs(inputs) if observer.inputs else inputs, observer)
+
+    def fed(self, inputs: Tensors, observer: Observer | None = None) -> Tensors:
+        """The inputs as its network gets them."""
+        for each in self.stages:
+            inputs = each.fed(inputs, observer)
+        return inputs
+
+    @property
+    def stored_stages(self) -> StoredStages:
+        """Its stages, as a file keeps them."""
+        steps = {each.option: each.steps.model_dump(mode="json", exclude_unset=True) for each in self.stages}
+        return StoredStages(steps=steps, auto={each.option: dict(each.auto) for each in self.stages if each.auto})
 
     def takes(self, inputs: Tensors) -> bool:
         """Whether it runs on these inputs."""
@@ -192,7 +240,11 @@ class Source(ABC):
 
     def all_examples(self) -> list[Tensors]:
         """Every set of example inputs. Each must fit the declaration."""
-        further = list(map(self.fitted, self.request.further_examples))
+        further, given = [], self.request.further_examples
+        names = self.request.example_names[-len(given) :] or ["a further set of inputs" for _ in given]
+        for name, examples in zip(names, given, strict=False):
+            with located(name):
+                further.append(self.fitted(examples))
         return [self.examples, *further] if self.examples else further
 
     def fitted(self, examples: Examples) -> Tensors:

@@ -1,6 +1,7 @@
 """Models by name: `hf:ID`, `timm:NAME` and `torchvision:NAME`."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 from halfpixel import progress
@@ -17,9 +18,6 @@ class Hub(Protocol):
 
     def load_model(self, name: str) -> Pretrained:
         """The module with its weights."""
-
-    def load_preprocessing(self, name: str) -> object:
-        """The model's own image processor or transforms."""
 
 
 _HUBS: dict[str, Hub] = {"hf": huggingface, "timm": timm, "torchvision": torchvision}
@@ -39,18 +37,19 @@ class HubModel:
 
     def load(self, request: Request) -> Source:
         """The model in float32. Where nothing else gives a shape, the hub does."""
-        label = f"{self.prefix}:{self.name}"
-        require("torch", "halfpixel[torch]", purpose=label)
+        pretrained = self.pretrained
         from halfpixel.sources.torch.model import load_torch
 
-        progress.step(f"Loading {label}")
-        pretrained = self.pretrained()
         if pretrained.shape and not (request.states_inputs or request.artefact_inputs):
             request = replace(request, shapes=(parse_shape([1, *pretrained.shape]),))
-        return require_own_weights(pretrained, lambda: load_torch(pretrained.module, request, label))
+        return require_own_weights(pretrained, lambda: load_torch(pretrained.module, request, self.label))
 
+    @property
+    def label(self) -> str:
+        return f"{self.prefix}:{self.name}"
+
+    @cached_property
     def pretrained(self) -> Pretrained:
+        require("torch", "halfpixel[torch]", purpose=self.label)
+        progress.step(f"Loading {self.label}")
         return _HUBS[self.prefix].load_model(self.name)
-
-    def preprocessing(self) -> object:
-        return _HUBS[self.prefix].load_preprocessing(self.name)

@@ -54,6 +54,14 @@ def load_preprocessing(name: str) -> object:
         return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
 
+def default_preprocessing(config: Any) -> object:
+    """The image processor for this kind of model, with the settings of its class."""
+    require("PIL", "halfpixel[transformers]", purpose="an image processor")
+    with _transformers(config.model_type) as transformers:
+        kinds = transformers.IMAGE_PROCESSOR_MAPPING[type(config)]
+        return next(filter(None, map(kinds.get, ("torchvision", "pil"))))()
+
+
 @contextmanager
 def _transformers(name: str) -> Iterator[Any]:
     """The package, without its progress bars and warnings, and with its errors as ours."""

@@ -16,12 +16,6 @@ def load_model(name: str) -> Pretrained:
         return Pretrained(model, timm.data.resolve_model_data_config(model)["input_size"])
 
 
-def load_preprocessing(name: str) -> object:
-    with _timm(name) as timm:
-        config = timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(name).to_dict())
-        return timm.data.create_transform(**config)
-
-
 @contextmanager
 def _timm(name: str) -> Iterator[Any]:
     """The package, if it has this name, with its errors as ours."""

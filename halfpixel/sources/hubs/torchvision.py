@@ -11,13 +11,11 @@ def load_model(name: str) -> Pretrained:
     weights = _weights(name)
     with progress.quietly(), failing_as(f"torchvision:{name} doesn't load from {weights.url}"):
         model = _models(name).get_model(name.partition(".")[0], weights=weights, progress=False)
+    # The module doesn't say which weights it has, and its transforms and class names hang on those.
+    model.weights = weights
     transforms = weights.transforms()
     size = getattr(transforms, "crop_size", None) or getattr(transforms, "resize_size", None) or []
     return Pretrained(model, (3, size[0], size[0]) if len(size) == 1 else None)
-
-
-def load_preprocessing(name: str) -> object:
-    return _weights(name).transforms()
 
 
 def _weights(name: str) -> Any:

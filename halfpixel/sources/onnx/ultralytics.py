@@ -1,41 +1,22 @@
 """What the metadata of an ONNX file from Ultralytics says about its input. Nothing of theirs is imported."""
 
-import json
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.graph.values import real_inputs
+from halfpixel.graph.metadata import PREPROCESSES_KEY, STAGES_KEY
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import Dim, Variable
 
-_DAMAGED = "Ultralytics' metadata in this file is damaged"
+DAMAGED = "Ultralytics' metadata in this file is damaged"
 
 
 def has_written(model: ir.Model) -> bool:
+    """Whether the file is theirs, and no stage of ours has changed its inputs or its outputs."""
     metadata = model.metadata_props
-    return metadata.get("author") == "Ultralytics" and {"stride", "imgsz"} <= metadata.keys()
-
-
-def pipeline_of(model: ir.Model) -> dict[str, Any]:
-    """What their predictor does to a frame for this file."""
-    metadata = model.metadata_props
-    with failing_as(_DAMAGED):
-        height, width = json.loads(metadata["imgsz"])
-    steps: dict[str, Any] = {"scale": 1 / 255, "layout": "NCHW"}
-    if metadata.get("channels", "3") == "3":
-        steps["channels"] = "BGR"
-    if metadata.get("task") == "classify":
-        resize = {"framework": "pillow", "resample": "BILINEAR"}
-        sizing = {"shortest_edge": height} if height == width else {"resize": resize | {"size": [width, height]}}
-        return steps | {"resize": resize, "crop": [height, width], "rounding": "torchvision"} | sizing
-    if "RTDETR" in metadata.get("head", metadata.get("description", "")).upper().replace("-", ""):
-        return steps | {"resize": {"framework": "opencv", "dsize": [width, height]}}
-    steps |= {"resize": {"framework": "opencv"}, "letterbox": [height, width]}
-    shape = real_inputs(model.graph)[0].shape
-    return steps if shape is None or shape.is_static(2) else steps | {"pad_to_multiple": _stride(model)}
+    is_theirs = metadata.get("author") == "Ultralytics" and {"stride", "imgsz"} <= metadata.keys()
+    return is_theirs and not {PREPROCESSES_KEY, STAGES_KEY} & metadata.keys()
 
 
 def in_strides(model: ir.Model, declaration: Declaration) -> Declaration:
@@ -48,7 +29,7 @@ def in_strides(model: ir.Model, declaration: Declaration) -> Declaration:
 
 
 def _stride(model: ir.Model) -> int:
-    with failing_as(_DAMAGED):
+    with failing_as(DAMAGED):
         return max(int(model.metadata_props["stride"]), 1)
 
 

@@ -12,7 +12,7 @@ from halfpixel.mappings.schema import Descriptor, ImageDescriptor
 from halfpixel.resize import allowances
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.descriptor import oracle
-from halfpixel.sources.preprocessing.pipeline import Pipeline, rearranged
+from halfpixel.sources.preprocessing.pipeline import Pipeline, Placement, rearranged
 from halfpixel.sources.preprocessing.steps import Steps
 from halfpixel.sources.source import ObservedCall, Observer
 
@@ -33,12 +33,29 @@ def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None)
     return rearranged(framed, "NHWC", pipeline.output_layout)
 
 
+def placements(pipeline: Pipeline, image: np.ndarray) -> list[Placement]:
+    """Where a raw image ends up: along the height, and along the width."""
+    x = rearranged(image, pipeline.raw_layout, pipeline.resize_layout)
+    shape = x.shape
+    if pipeline.call and pipeline.resize:
+        # The library itself isn't called, since a recording is checked where there is none.
+        shape = (
+            _sized(pipeline.call, pipeline, x.astype(pipeline.resize.input.dtype.numpy)).resize().output.shape_at({})
+        )
+        shape = (len(x), *shape) if pipeline.resizes_each_image else shape
+    found = []
+    for side, letter in enumerate("HW"):
+        length = shape[pipeline.resize_layout.index(letter)]
+        before, after = _margins(pipeline.steps, length, side)
+        raw = image.shape[pipeline.raw_layout.index(letter)]
+        found.append(Placement(raw, length, before, before + length + after))
+    return found
+
+
 def box_mapping(pipeline: Pipeline, image: np.ndarray) -> np.ndarray:
     """The scales along x and y, and then the offsets."""
-    height, width = _resized(pipeline, image, None).shape[1:3]
-    raw_height, raw_width = (image.shape[pipeline.raw_layout.index(letter)] for letter in "HW")
-    top, left = _margins(pipeline.steps, height, 0)[0], _margins(pipeline.steps, width, 1)[0]
-    return np.array([width / raw_width, height / raw_height, left, top], np.float32)
+    rows, columns = placements(pipeline, image)
+    return np.array([columns.length / columns.raw, rows.length / rows.raw, columns.offset, rows.offset], np.float32)
 
 
 def is_real(pipeline: Pipeline) -> bool:

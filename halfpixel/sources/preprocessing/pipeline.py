@@ -5,19 +5,46 @@ from functools import cached_property
 
 import numpy as np
 
-from halfpixel.arrays import Array, quotient, remainder
+from halfpixel.arrays import Array, is_known, quotient, remainder
 from halfpixel.errors import HalfpixelError
 from halfpixel.mappings.descriptors import named_fields, parse_descriptor, schema_for
 from halfpixel.mappings.schema import Descriptor, ImageDescriptor, per_axis, spelling
 from halfpixel.resize.description import Resize
 from halfpixel.resize.sizes import Operand, ToSize
 from halfpixel.shapes.specs import Dim, DType, TensorSpec, Variable
+from halfpixel.sources.images import ImageFile
 from halfpixel.sources.preprocessing.sizing import Sizing
 from halfpixel.sources.preprocessing.steps import Steps
 
 _MOST_CHANNELS = 4
 _SIZE_ARGUMENTS = ("size", "dsize", "scalefactor", "fx", "fy", "box")
 _ONE_IMAGE_AT_A_TIME = ("pillow", "opencv")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the raw image lies in what the network is fed, along the height or the width.
+
+    Attributes:
+        raw: The raw image's length.
+        length: Its length once it is resized.
+        offset: Where it then starts. That is negative if it is cropped.
+        size: The length of what is fed.
+    """
+
+    raw: Array
+    length: Array
+    offset: Array
+    size: Array
+
+    @property
+    def fills(self) -> bool:
+        """Whether it is known to be neither padded nor cropped."""
+        return (
+            bool(self.length == self.size)
+            if is_known(self.length) and is_known(self.size)
+            else self.length is self.size
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +89,11 @@ class Pipeline:
         return self.raw.dims[self.raw_layout.index("C")].size if "C" in self.raw_layout else 1
 
     @property
+    def moves_image(self) -> bool:
+        """Whether it pads or crops, so that the raw image doesn't just fill what is fed."""
+        return bool(self.steps.box or self.steps.pad_to_multiple or self.steps.window)
+
+    @property
     def resizes_each_image(self) -> bool:
         """Whether the raw image is a batch, which the library doesn't take."""
         return self.raw.rank == 4 and self._framework in _ONE_IMAGE_AT_A_TIME
@@ -101,6 +133,20 @@ class Pipeline:
         else:
             resize = self.call.resize()
         return resize.batched(self.raw.dims[0]) if self.resizes_each_image else resize
+
+    def read(self, file: ImageFile) -> np.ndarray:
+        """An image file as a raw image, with the declared channels, in their order, and axes."""
+        raw, pixels = self.raw, file.pixels(self.channels or 3)
+        if pixels.dtype not in (np.uint8, raw.dtype.numpy):
+            raise HalfpixelError(
+                f"{file.path} has {8 * pixels.itemsize} bits a pixel, which a loader for {raw.dtype} would clip "
+                f"to white; scale it to 8 bits, or declare the image as {DType.of(pixels.dtype)}"
+            )
+        pixels = pixels[..., ::-1] if self.steps.channels == "BGR" else pixels
+        if raw.rank == 2:
+            return pixels[..., 0]
+        pixels = rearranged(pixels, "HWC", self.raw_layout)
+        return np.repeat(pixels, raw.dims[0].smallest, axis=0) if raw.rank == 4 else pixels
 
     def describe_resize(self) -> str:
         """The resize in a few words."""

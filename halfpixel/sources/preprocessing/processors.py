@@ -57,7 +57,10 @@ class Processor:
         """Whether the steps give the same, on noise of this shape."""
         least = (0, 0) if steps.resize or not steps.window else steps.window
         image = noise(DType.U8, [*np.add(shape, least).tolist(), 3], np.random.default_rng(0))
-        ours, theirs = oracle.run(Pipeline(steps, TensorSpec.of(image)), image)[0], self.run(image)
+        ours, theirs = (
+            oracle.run(Pipeline(steps, TensorSpec.of(image)), image)[0],
+            self.run(image[..., ::-1] if steps.channels == "BGR" else image),
+        )
         tolerance = allowances.PROCESSOR
         return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, rtol=tolerance, atol=tolerance))
 

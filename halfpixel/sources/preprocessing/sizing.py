@@ -1,5 +1,6 @@
 """The sizes that keep an image's aspect, as formulas in the arithmetic of the library that each comes from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import trunc
 
@@ -16,14 +17,16 @@ class Sizing:
 
     Attributes:
         algebra: What the formulas were made with. Its one input is the raw image.
-        sizes: The height and the width.
+        raw: The raw image's height and width.
+        sizes: The resized image's.
     """
 
     def __init__(self, steps: Steps, raw: TensorSpec, axes: list[int]) -> None:
         declaration = Declaration.of({"image": raw})
         self.algebra = Algebra(declaration, simplifies=False)
         self._steps = steps
-        height, width = (self.algebra.length(declaration.specs["image"].dims[axis]) for axis in axes)
+        self.raw = [self.algebra.length(declaration.specs["image"].dims[axis]) for axis in axes]
+        height, width = self.raw
         sizes = self._letterboxed(height, width) if steps.box else self._by_edges(height, width)
         self.sizes: list[Size] = [Op.MAX(size, 1) for size in sizes]
 
@@ -38,6 +41,12 @@ class Sizing:
                 dim = Dim(variable=replace(dim.variable, high=longest))
             dims.append(dim)
         return dims
+
+    def letterbox(self) -> Sequence[Size]:
+        """The height and the width to which a letterbox pads."""
+        box, multiple = self._steps.box, self._steps.pad_to_multiple
+        assert box is not None
+        return [n + (side - n) % multiple for n, side in zip(self.sizes, box, strict=True)] if multiple else box
 
     def _letterboxed(self, height: Size, width: Size) -> list[Size]:
         """Ultralytics' `LetterBox`."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from halfpixel.sizes.formulas import Size, is_data_dependent
-from halfpixel.sources.torch import decisions
+from halfpixel.sources.torch import decisions, own_operators
 from halfpixel.sources.torch.aten.inference import infer
 from halfpixel.sources.torch.aten.recorder import RECORDER, Rule, record
 from halfpixel.sources.torch.functions import Function
@@ -16,6 +16,7 @@ from halfpixel.sources.torch.trees import Arguments, leaves_of, map_leaves
 from halfpixel.sources.torch.values import TensorMeta, TracedTensor, Value
 
 aten = torch.ops.aten
+_FEW_BOXES = 1000
 
 
 def _item(x: TracedTensor) -> Any:
@@ -99,6 +100,26 @@ def _nms(operator: Operator, boxes: TracedTensor, *others: Any) -> Any:
     return record(operator, boxes, *others, result=_indices(boxes, _length_from(boxes)))
 
 
+def _batched_nms(boxes: TracedTensor, scores: TracedTensor, classes: TracedTensor, iou: float) -> Any:
+    """One NMS of boxes whose classes are moved apart, as torchvision has it for few boxes."""
+    # The zero is there for a list without boxes.
+    coordinates = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+    # For many boxes it takes each class on its own, which also keeps those with negative coordinates apart.
+    is_many = torch.scalar_tensor(boxes.shape[0], device=boxes.device) > _FEW_BOXES
+    step = coordinates.max() + 1 - coordinates.min() * is_many
+    return torch.ops.torchvision.nms(boxes + (classes.to(boxes.dtype) * step)[:, None], scores, iou)
+
+
+def _fixed_nms(boxes: TracedTensor, scores: TracedTensor, classes: TracedTensor, iou: float, most: int) -> Any:
+    batch = boxes.value.meta.shape[0]
+    result = _indices(boxes, batch, most), _indices(boxes, batch)
+    return record(own_operators.nms, boxes, scores, classes, iou, most, result=result)
+
+
+def _network_output(x: TracedTensor, name: str) -> Any:
+    return record(own_operators.network_output, x, name, result=x.value.meta.resized(x.value.meta.shape))
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     """An assertion on data, which no graph makes."""
 
@@ -111,6 +132,9 @@ def _assert(condition: Any, message: str) -> None:
 # These are given their operator. torchvision's exists only once that is imported.
 RULES_BY_NAME: dict[str, Rule] = {"torchvision::nms": _nms, "aten::_unique2": _unique, "aten::unique_dim": _unique}
 RULES: dict[Operator, Rule] = {
+    own_operators.batched_nms: _batched_nms,
+    own_operators.nms: _fixed_nms,
+    own_operators.network_output: _network_output,
     aten._local_scalar_dense.default: _item,
     aten.nonzero.default: _nonzero,
     aten.repeat_interleave.Tensor: _repeat_interleave,

@@ -26,6 +26,11 @@ def forget_compiled_call(module: torch.nn.Module) -> None:
 
 
 @private_api("torch", "its hooks")
+def has_forward_hook(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+@private_api("torch", "its hooks")
 def has_keyword_hook(module: torch.nn.Module) -> bool:
     """Whether one of the module's pre-hooks is given the keyword arguments."""
     return bool(module._forward_pre_hooks_with_kwargs)

@@ -41,27 +41,35 @@ class Patch:
 
 
 @contextmanager
-def _answering(name: str, answer: Answer) -> Iterator[None]:
-    """Have one of `torch.compiler`'s questions get this answer, in this thread.
+def redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Have the calls of a function go to another, in this thread.
 
-    The function itself is changed. The compiler may be imported meanwhile, and would keep a replacement for good.
+    The function itself is changed. Whoever has imported it, or does so meanwhile, would keep a replacement for good.
     """
-    function, thread = getattr(torch.compiler, name), threading.get_ident()
-    original = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+    original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    original.__kwdefaults__, thread = function.__kwdefaults__, threading.get_ident()
 
-    def question(ask: Answer = lambda: original() or (threading.get_ident() == thread and answer())) -> bool:
-        return ask()
+    def chosen() -> Callable[..., Any]:
+        return replacement if threading.get_ident() == thread else original
 
-    function.__defaults__, function.__code__ = question.__defaults__, question.__code__
+    def stand_in(*args: Any, _chosen: Callable[[], Callable[..., Any]] = chosen, **kwargs: Any) -> Any:
+        return _chosen()(*args, **kwargs)
+
+    function.__kwdefaults__, function.__code__ = stand_in.__kwdefaults__, stand_in.__code__
     try:
         yield
     finally:
-        function.__code__, function.__defaults__ = original.__code__, original.__defaults__
+        function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
+
+
+def _answering(name: str, answer: Answer) -> AbstractContextManager[None]:
+    """Have one of `torch.compiler`'s questions get this answer, in this thread."""
+    return redirected(getattr(torch.compiler, name), answer)
 
 
 def _is_asked_by_control_flow() -> bool:
     """`torch.cond` and `torch.while_loop` call their operator at once if they are being compiled, and else compile."""
-    return sys._getframe(3).f_code.co_name in ("cond", "while_loop")
+    return sys._getframe(2).f_code.co_name in ("cond", "while_loop")
 
 
 def running_eagerly() -> AbstractContextManager[object]:

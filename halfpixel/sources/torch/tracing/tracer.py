@@ -17,6 +17,7 @@ from halfpixel.sources.torch.internals import patches
 from halfpixel.sources.torch.internals.dispatch import Operator, without_function_modes
 from halfpixel.sources.torch.locations import asking_line
 from halfpixel.sources.torch.subject import Subject
+from halfpixel.sources.torch.substitutes import substituting
 from halfpixel.sources.torch.tracing.builtin_overrides import BuiltinOverrides
 from halfpixel.sources.torch.tracing.call_recorder import CallRecorder
 from halfpixel.sources.torch.tracing.calls import Body, Call, Trace
@@ -59,7 +60,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     @contextmanager
     def session(self) -> Iterator[None]:
         """Around all runs."""
-        with self._overrides, patches.patched(self._flags.answer):
+        with self._overrides, patches.patched(self._flags.answer), substituting(self._note_unseen_calls):
             token = OPAQUE_CALLS.set(self._call_from_cpp)
             try:
                 yield
@@ -115,6 +116,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 args, kwargs = interpolate_arguments(args, kwargs)
         with profiled_by(None):
             return self.recorder.call(function, (tuple(args), kwargs))
+
+    def _note_unseen_calls(self) -> None:
+        self._has_unseen_calls = True
 
     def _shape_query(self, name: str, tensor: TracedTensor, dim: int | None = None) -> Any:
         shape = meta_of(self.recorder.run.operand(tensor)).shape
