@@ -21,6 +21,7 @@ def to_onnx(
     precision: str = "fp32",
     opset: int = DEFAULT_OPSET,
     preprocess: object = None,
+    postprocess: object = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
@@ -38,6 +39,7 @@ def to_onnx(
         precision: "fp32", "fp16", "bf16" or "int8". Inputs and outputs keep their types.
         opset: The opset to export in. A repaired file keeps its own.
         preprocess: A pipeline for raw images, its file, an image processor, or "auto".
+        postprocess: The steps from the network's outputs to its answer, their file, or "auto".
         input_names: New names for the inputs, in order.
         output_names: New names for the outputs, in order.
         keep_fp32: Wildcards for the nodes, operators and modules that stay in float32.
@@ -51,7 +53,7 @@ def to_onnx(
     options = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
     with working_on(source):
-        return conversion.convert(load(source, request, preprocess), options)
+        return conversion.convert(load(source, request, preprocess, postprocess), options)
 
 
 def to_tensorrt(
@@ -61,6 +63,7 @@ def to_tensorrt(
     shapes: object = None,
     precision: str = "fp32",
     preprocess: object = None,
+    postprocess: object = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     keep_fp32: Sequence[str] = (),
@@ -81,6 +84,7 @@ def to_tensorrt(
         shapes: As for `to_onnx`. Every range needs a bound.
         precision: As for `to_onnx`.
         preprocess: As for `to_onnx`.
+        postprocess: As for `to_onnx`.
         input_names: As for `to_onnx`.
         output_names: As for `to_onnx`.
         keep_fp32: As for `to_onnx`.
@@ -99,9 +103,13 @@ def to_tensorrt(
     """
     engine = EngineOptions.parse(builder, profiles, workspace, timing_cache, plugins)
     if isinstance(source, OnnxResult):
-        given = (example_inputs, shapes, preprocess, input_names, output_names, constants, calibration, keep_outputs)
+        given = (example_inputs, shapes, input_names, output_names, constants, calibration, keep_outputs)
         is_narrowed = precision != "fp32" or keep_fp32
-        if not source.target.builds_engines or is_narrowed or any(value is not None for value in given):
+        if (
+            not source.target.builds_engines
+            or is_narrowed
+            or any(value is not None for value in (*given, preprocess, postprocess))
+        ):
             raise HalfpixelError(
                 "a result of to_onnx builds as it is: make it for target='tensorrt', with all its options"
             )
@@ -109,7 +117,7 @@ def to_tensorrt(
     options = ConversionOptions.parse(precision=precision, keep_fp32=keep_fp32, calibration=calibration)
     request = Request.parse(example_inputs, shapes, input_names, output_names, constants, keep_outputs)
     with working_on(source):
-        loaded = load(source, request, preprocess)
+        loaded = load(source, request, preprocess, postprocess)
         # A bad profile is refused before the conversion's long work.
         build = engine.within(loaded.declaration)
         return EngineResult.build(conversion.convert(loaded, options), build)
@@ -122,6 +130,7 @@ def explain(
     shapes: object = None,
     target: str = "tensorrt",
     preprocess: object = None,
+    postprocess: object = None,
     constants: Mapping[str, object] | None = None,
 ) -> list[Decision | Rewrite]:
     """Say what each resize would become and why, and what to set on a native node or layer. Nothing is written.
@@ -134,9 +143,10 @@ def explain(
         shapes: As for `to_onnx`.
         target: As for `to_onnx`.
         preprocess: As for `to_onnx`.
+        postprocess: As for `to_onnx`.
         constants: As for `to_onnx`.
     """
     options = ConversionOptions.parse(target)
     request = Request.parse(example_inputs, shapes, constants=constants)
     with working_on(source):
-        return conversion.decide(load(source, request, preprocess), options)
+        return conversion.decide(load(source, request, preprocess, postprocess), options)

@@ -19,6 +19,7 @@ from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.convert.fp32_fallback import find_fallback
 from halfpixel.convert.lowering import Context, lowering_of
 from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
+from halfpixel.convert.passes.attach_stages import AttachStagesPass
 from halfpixel.convert.passes.base import Log, run_passes
 from halfpixel.convert.passes.bound_sizes import BoundSizesPass
 from halfpixel.convert.passes.declare_shapes import DeclareShapesPass
@@ -27,7 +28,6 @@ from halfpixel.convert.passes.half_precision import BFLOAT16_OPSET, HALF_SCALES_
 from halfpixel.convert.passes.lower_markers import LowerMarkersPass
 from halfpixel.convert.passes.mark_crop_loops import MarkCropLoopsPass
 from halfpixel.convert.passes.mark_resizes import MarkResizesPass
-from halfpixel.convert.passes.prepend_pipeline import PrependPipelinePass
 from halfpixel.convert.passes.raise_opset import RaiseOpsetPass
 from halfpixel.convert.passes.rewrite_operators import RewriteOperatorsPass
 from halfpixel.convert.passes.shape_guards import CheckShapeGuardsPass
@@ -39,13 +39,13 @@ from halfpixel.graph import markers
 from halfpixel.graph.editing import infer_types
 from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
+from halfpixel.graph.stages import without_postprocessing
 from halfpixel.graph.values import label
 from halfpixel.runtimes.overflow import as_flags
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.export import Export, Origin
 from halfpixel.sources.onnx import ultralytics
-from halfpixel.sources.preprocessing.model import PreprocessedSource
 from halfpixel.sources.source import Source
 
 Passes = Iterator[ir.passes.PassBase]
@@ -118,12 +118,14 @@ def _narrowed(
         return replace(options, keep_fp32=(*options.keep_fp32, *patterns))
 
     def narrow(patterns: Sequence[str]) -> ir.Model:
-        return _written(source, export, model.clone(), keeping(patterns), Log()).graph
+        return _written(source, export, without_postprocessing(model), keeping(patterns), Log()).graph
 
     real = source.all_examples()
     if options.calibration:
         real += [inputs for _, inputs in options.calibration.spread(_SEARCHED_FILES).inputs(source)]
-    fallback = find_fallback(source, narrow, wide.graph, options.floats, real)
+    # The postprocessing stays in float32, and its thresholds would turn any rounding into a lost result.
+    wide_network = without_postprocessing(wide.graph)
+    fallback = find_fallback(source, narrow, wide_network, options.floats, real)
     log.notes += fallback.notes
     if kept := fallback.patterns:
         log.notes.append(
@@ -131,7 +133,7 @@ def _narrowed(
         )
     options = keeping(kept)
     if options.calibration:
-        log.notes.append(quantise(model, wide.graph, source, options.calibration, options.keep_fp32))
+        log.notes.append(quantise(model, wide_network, source, options.calibration, options.keep_fp32))
     return _valid(_written(source, export, model, options, log), export), wide
 
 
@@ -162,8 +164,7 @@ def _written(source: Source, export: Export, model: ir.Model, options: Conversio
 def _guarding(source: Source, export: Export) -> Passes:
     """Refuse an export that doesn't hold at every declared size."""
     if export.guards:
-        bare = source.model if isinstance(source, PreprocessedSource) else source
-        yield CheckShapeGuardsPass(export.guards, bare)
+        yield CheckShapeGuardsPass(export.guards, source.network)
 
 
 def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes:
@@ -173,8 +174,8 @@ def _marking(source: Source, export: Export, target: Target, log: Log) -> Passes
             yield MarkCropLoopsPass()
         yield MarkResizesPass(target)
         yield RaiseOpsetPass(log)
-    if isinstance(source, PreprocessedSource):
-        yield PrependPipelinePass(source.pipeline)
+    if source.stages:
+        yield AttachStagesPass(source)
 
 
 def _writing(source: Source, export: Export, options: ConversionOptions, log: Log) -> Passes:
@@ -196,5 +197,5 @@ def _writing(source: Source, export: Export, options: ConversionOptions, log: Lo
         yield RemoveUnusedNodesPass()
     has_values = any(spec.values for spec in source.declaration.specs.values())
     is_declared = has_values or source.request.constants or ultralytics.has_written(export.model)
-    if is_ours or is_declared or isinstance(source, PreprocessedSource):
+    if is_ours or is_declared or source.stages:
         yield DeclareShapesPass(source.declaration, renames_lengths=is_ours)

@@ -10,6 +10,7 @@ from halfpixel.convert.passes.half_precision import SMALLEST_SCALE, matching
 from halfpixel.errors import HalfpixelError, failing_as, require
 from halfpixel.graph import onnx_files, precision
 from halfpixel.graph.editing import infer_types
+from halfpixel.graph.stages import postprocessing_nodes
 from halfpixel.graph.traversal import upstream
 from halfpixel.runtimes.ablation import Ablation
 from halfpixel.shapes.declaration import Tensors
@@ -100,6 +101,7 @@ def _transplant(layers: Sequence[ir.Node], calibrated: ir.Model, model: ir.Model
 def _layers(model: ir.Model, keep_fp32: Sequence[str]) -> list[ir.Node]:
     """The nodes that apply stored weights to data. The forms of resizes are still markers, and so stay out of it."""
     kept, data = matching(list(model.graph.all_nodes()), keep_fp32), precision.data_values(model.graph)
+    kept |= postprocessing_nodes(model)
     layers = []
     for node in model.graph:
         if node.domain == "" and node.op_type in _LEARNED and node not in kept and node.inputs[0] in data:

@@ -11,6 +11,7 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import markers, precision
 from halfpixel.graph.editing import cast_after, cast_before
 from halfpixel.graph.metadata import module_path
+from halfpixel.graph.stages import postprocessing_nodes
 from halfpixel.graph.values import label
 from halfpixel.shapes.specs import DType
 
@@ -50,7 +51,7 @@ class HalfPrecisionPass(Pass):
         if self._dtype is DType.BF16 and opset < BFLOAT16_OPSET:
             raise HalfpixelError(f"bf16 needs opset {BFLOAT16_OPSET}, and the file has {opset}; use fp16")
         nodes = list(model.graph.all_nodes())
-        kept = matching(nodes, self._keep_fp32) | precision.coordinate_arithmetic(nodes)
+        kept = matching(nodes, self._keep_fp32) | precision.coordinate_arithmetic(nodes) | postprocessing_nodes(model)
         kept.update(node for node in nodes if precision.is_pinned(node) or node.op_type in self._lacking)
         data = precision.data_values(model.graph)
 
