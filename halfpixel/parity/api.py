@@ -20,6 +20,7 @@ def check(
     *,
     shapes: object = None,
     preprocess: object = None,
+    postprocess: object = None,
     constants: Mapping[str, object] | None = None,
     atol: Tolerance = None,
     rtol: Tolerance = None,
@@ -43,7 +44,8 @@ def check(
         converted: A result of `to_onnx` or `to_tensorrt`, a `ModelProto`, or the path of anybody's ONNX file or engine.
         example_inputs: A tuple of inputs, a dict of them by name, or the paths of input files.
         shapes: As for `to_onnx`. The default is what the source or the artefact states.
-        preprocess: The pipeline that the artefact has in front of the source.
+        preprocess: The pipeline that the artefact has in front of the source. The default is the one that it records.
+        postprocess: The steps that it has behind the source, with the same default. For either, "none" is none.
         constants: The inputs that were pinned in the artefact, with their values.
         atol: An absolute tolerance in place of the default: a number, or a dict by output with "" for the others.
         rtol: A relative tolerance, in the same form.
@@ -81,7 +83,7 @@ def check(
     )
     request = Request.parse(example_inputs, shapes, constants=constants)
     with working_on(source, converted):
-        return run_check(NamedSource(source, request, preprocess), converted, options)
+        return run_check(NamedSource(source, request, preprocess, postprocess), converted, options)
 
 
 def record(
@@ -90,6 +92,7 @@ def record(
     *,
     shapes: object = None,
     preprocess: object = None,
+    postprocess: object = None,
     constants: Mapping[str, object] | None = None,
     only_given_inputs: bool = False,
     seed: int = 0,
@@ -101,10 +104,11 @@ def record(
         example_inputs: As for `check`.
         shapes: As for `check`.
         preprocess: As for `check`.
+        postprocess: As for `check`.
         constants: As for `check`.
         only_given_inputs: As for `check`.
         seed: As for `check`.
     """
-    named = NamedSource(source, Request.parse(example_inputs, shapes, constants=constants), preprocess)
+    named = NamedSource(source, Request.parse(example_inputs, shapes, constants=constants), preprocess, postprocess)
     with working_on(source):
         return Recording.of(named.open({}, only_given=only_given_inputs, seed=seed))

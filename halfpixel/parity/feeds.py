@@ -20,10 +20,10 @@ def source_names(artefact: Sequence[str], source: Collection[str]) -> dict[str, 
     return {name: by_position.get(name, name) for name in artefact}
 
 
-def feeds_for(runner: Runner, inputs: Tensors) -> Tensors:
-    """The inputs under the runner's names, with floats in the type that it declares."""
+def feeds_for(runner: Runner, inputs: Tensors, names: Sequence[str] | None = None) -> Tensors:
+    """The inputs under the runner's names, or under these of them, with floats in the type that it declares."""
     feeds = {}
-    for name, source_name in source_names(runner.inputs, inputs).items():
+    for name, source_name in source_names(names or runner.inputs, inputs).items():
         x, declared = inputs[source_name], runner.float_types.get(name)
         if declared and DType.of(x.dtype).is_float:
             with np.errstate(over="ignore"):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from halfpixel import progress
 from halfpixel.errors import RunnerError
 from halfpixel.graph.pixel_inputs import pixel_inputs
+from halfpixel.parity.answer_check import AnswerCheck
 from halfpixel.parity.backends import Loaded
 from halfpixel.parity.compare.layers import Layers
 from halfpixel.parity.feeds import feeds_for, source_names
@@ -18,7 +20,7 @@ from halfpixel.parity.resize_check import Effects, ResizeCheck
 from halfpixel.parity.runtime_check import RuntimeCheck
 from halfpixel.parity.verdict import uncompared_shapes
 from halfpixel.runtimes.overflow import Overflow
-from halfpixel.shapes.declaration import Values
+from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType
 
 # So many more inputs are drawn at a size at which an output could not be compared.
@@ -65,6 +67,11 @@ class GraphCheck:
     @property
     def runs_here(self) -> bool:
         return any(runtime.backend.runner for runtime in self._runtimes)
+
+    @property
+    def found(self) -> Tensors | None:
+        """What the first runtime gave in the last trial."""
+        return self._runtimes[0].found
 
     def add(self, trial: Trial) -> None:
         """Decide the trial's resizes, and compare its outputs."""
@@ -143,6 +150,35 @@ class GraphCheck:
         if self._scan_error is None:
             return ()
         return (Finding(status=Status.NOT_DECIDED, node=None, cause=f"no scan for overflow: {self._scan_error}"),)
+
+
+class AnswerGraphCheck(GraphCheck):
+    """The check of a graph or an engine that ends in an answer.
+
+    Args:
+        reference: The source's side.
+        backends: The artefact on each runtime.
+        options: What the user asked.
+        answers: Judges each answer.
+        network: The check of its network alone, which takes each trial first, and the back end that it goes with.
+    """
+
+    def __init__(
+        self,
+        reference: Reference,
+        backends: Sequence[Loaded],
+        options: CheckOptions,
+        answers: AnswerCheck,
+        network: tuple[GraphCheck, Loaded] | None,
+    ) -> None:
+        super().__init__(reference, backends, None, options)
+        self._answers = answers
+        self._network = network
+
+    def add(self, trial: Trial) -> None:
+        for runtime in self._runtimes:
+            inner = self._network[0].found if self._network and self._network[1] is runtime.backend else None
+            runtime.add(trial, Effects(), partial(self._answers.run, trial, inner=inner))
 
 
 def run_trials(reference: Reference, checks: Sequence[GraphCheck]) -> None:

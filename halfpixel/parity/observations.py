@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from halfpixel.answers.agreement import Agreement
 from halfpixel.graph.operators import Location
 from halfpixel.parity.compare.costs import Cost
 from halfpixel.parity.reference.trials import Rejection
@@ -18,6 +19,7 @@ class Graph(Enum):
     # The same conversion without half precision, whose rounding would hide a small fault.
     FLOAT32 = ", on the graph in float32"
     DEQUANTISED = ", on the graph without its activations' Q/DQ"
+    NETWORK = ", on the network's outputs"
     ARTEFACT = ""
 
 
@@ -32,6 +34,7 @@ class OutputObservation:
         is_given: Whether the user gave those inputs.
         result: How its values compared. It is None for a quantised output, which is judged by its figures.
         tally: The sums behind those figures, where they were taken.
+        agreement: If it stands for an answer, how far that agrees with the source's own.
     """
 
     name: str
@@ -40,6 +43,7 @@ class OutputObservation:
     is_given: bool
     result: OutputResult | None
     tally: Tally | None = None
+    agreement: Agreement | None = None
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class WorstInput:
 
 def worst_inputs(observed: Sequence[OutputObservation], floors: GivenFloors) -> list[WorstInput]:
     """For each quantised output. Random inputs count only where none is given, since calibration is for real ones."""
-    quantised = [each for each in observed if each.result is None]
+    quantised = [each for each in observed if each.result is None and each.tally]
     by_name: dict[str, list[OutputObservation]] = defaultdict(list)
     for each in [each for each in quantised if each.is_given] or quantised:
         by_name[each.name].append(each)

@@ -1,5 +1,6 @@
 """Run one graph on one runtime in each trial, and find where a wrong output starts to differ."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -46,6 +47,7 @@ class RuntimeCheck:
 
     Attributes:
         outputs: What has been observed so far.
+        found: What it gave in the last trial, if it ran.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class RuntimeCheck:
     ) -> None:
         self.backend = backend
         self.outputs: list[OutputObservation] = []
+        self.found: Tensors | None = None
         self._graph = graph
         self._inspector = inspector
         self._options = options
@@ -63,9 +66,11 @@ class RuntimeCheck:
         # The trials that the verdict may cite, by their labels. The others are let go, since each holds its tensors.
         self._kept: dict[str, _KeptTrial] = {}
 
-    def add(self, trial: Trial, effects: Effects) -> None:
-        """Run a trial, and compare its outputs. `effects` are those of the graph's resizes at its shapes."""
-        runner = self.backend.runner
+    def add(
+        self, trial: Trial, effects: Effects, judge: Callable[[Tensors], list[OutputObservation]] | None = None
+    ) -> None:
+        """Run a trial, and compare its outputs, by a `judge` if it has one. `effects` are those of its resizes."""
+        runner, self.found = self.backend.runner, None
         if runner is None or self._reason:
             return
         feeds = feeds_for(runner, trial.inputs)
@@ -73,13 +78,13 @@ class RuntimeCheck:
             return
         check = OutputCheck(trial, feeds, effects, self._inspector, self._options, is_on_cpu=self._is_inspected)
         try:
-            found = runner.run(feeds)
+            self.found = found = runner.run(feeds)
         except UnavailableError as error:
             self._reason = str(error)
         except RunnerError as error:
             self.outputs.append(check.crashed(runner.outputs[0], error))
         else:
-            self.outputs += check.run(found, is_float_source=self._is_float_source)
+            self.outputs += judge(found) if judge else check.run(found, is_float_source=self._is_float_source)
         if self._is_inspected:
             kept = self._kept | {trial.label: _KeptTrial(trial, effects.total)}
             self._kept = {label: kept[label] for label in self._cited_trials() if label in kept}

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
+from halfpixel.answers import OUTPUTS
 from halfpixel.convert.results import OnnxResult
 from halfpixel.convert.trial_build import TrialBuild
 from halfpixel.errors import HalfpixelError, UnavailableError, advising
 from halfpixel.graph.metadata import PREPROCESSES_KEY, kept_outputs
 from halfpixel.graph.precision import is_quantised
+from halfpixel.graph.stages import StoredStages, network_outputs, without_postprocessing
 from halfpixel.parity import backends
+from halfpixel.parity.answer_check import AnswerCheck
 from halfpixel.parity.artefacts import Artefact, OnnxFile
 from halfpixel.parity.deployment import Deployment, deploy
 from halfpixel.parity.dequantising import dequantised
 from halfpixel.parity.feeds import source_names
-from halfpixel.parity.graph_check import GraphCheck, run_trials
+from halfpixel.parity.graph_check import AnswerGraphCheck, GraphCheck, run_trials
 from halfpixel.parity.inspector import Inspector
 from halfpixel.parity.observations import Graph, Observations, RuntimeObservations
 from halfpixel.parity.options import CheckOptions
@@ -28,6 +31,7 @@ from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.shapes.specs import DType
+from halfpixel.sources.postprocessing.stage import Postprocessing
 
 _NO_GPU = "a GPU is required, and the CUDA driver offers none; see: halfpixel doctor"
 _GIVE_PIPELINE = ". If the source lacks the file's pipeline, give the --preprocess that it was converted with"
@@ -91,15 +95,17 @@ def _observe(
     artefact = Artefact.open(converted, cleanup)
     artefact = replace(artefact, plugins=[*artefact.plugins, *options.plugins])
     engine, inputs = None, artefact.specs
+    stages = StoredStages.of(artefact.onnx.model) if artefact.onnx else StoredStages()
     if artefact.engine:
         engine = cleanup.enter_context(closing(backends.as_given_engine(artefact, options.builder)))
     if engine and artefact.onnx is None:
         if not isinstance(engine.runner, EngineRunner):
             unrun = RuntimeObservations(engine.name, engine.role, reason=engine.reason)
             return Observations(source.label, artefact.label, [unrun]), engine.name
-        inputs = engine.runner.specs()
+        inputs, stages = engine.runner.specs(), engine.runner.stages
     _require_effect(options, artefact)
 
+    source = source.with_stages(stages)
     if _lacks_pipeline(source, artefact):
         cleanup.enter_context(advising(_GIVE_PIPELINE))
     kept = kept_outputs(artefact.onnx.model) if artefact.onnx else ()
@@ -125,18 +131,27 @@ def _run(
     reference: Reference, label: str, deployment: Deployment, float32: OnnxFile | None, options: CheckOptions
 ) -> Observations:
     """Put the trials to the artefact, and to the graphs that go with it."""
-    inspector, notes, without_levels = deployment.inspector, [], None
+    inspector, runtimes, graph = deployment.inspector, deployment.backends, Graph.ARTEFACT
+    whole_options, stage = options, reference.postprocessing
+    if stage:
+        inspector, options = _network_in(inspector), _for_network(options)
+        runtimes, graph = [inspector.cpu] if inspector else [], Graph.NETWORK
+        float32 = float32 and OnnxFile(None, without_postprocessing(float32.model))
+
+    notes, without_levels = [], None
     if inspector and _is_judged_by_figures(inspector, reference, options):
         source_graph = float32.model if float32 else reference.float_graph()
         file = dequantised(inspector.file, source_graph, _example_for(inspector, reference))
         without_levels = _on_cpu(file) if file else None
         notes += [] if file else [_ONLY_FIGURES]
-    checks = [GraphCheck(reference, deployment.backends, inspector, options, dequantised=without_levels)]
+    checks = [GraphCheck(reference, runtimes, inspector, options, graph, without_levels)]
     if float32:
         wide = _on_cpu(float32)
         checks.append(GraphCheck(reference, [wide.cpu], wide, options, Graph.FLOAT32))
+    if stage:
+        checks.append(_answer_check(reference, stage, deployment, checks[0], whole_options))
 
-    runtimes = _observed_runtimes(reference, checks)
+    observed = _observed_runtimes(reference, checks)
     found = checks[0].layers() if options.layers else None
     layers = found.by_module() if found else []
     notes += [note for check in checks for note in check.notes]
@@ -144,13 +159,39 @@ def _run(
     return Observations(
         source=reference.label,
         artefact=label,
-        runtimes=tuple(runtimes),
+        runtimes=tuple(sorted(observed, key=lambda each: each.graph is not Graph.ARTEFACT)),
         audits=tuple(deployment.audits),
         is_real=reference.is_real,
         notes=tuple(dict.fromkeys([*reference.notes, *notes])),
         layers=tuple(layers),
         resize_nodes=frozenset(inspector.rules if inspector else ()),
     )
+
+
+def _network_in(whole: Inspector | None) -> Inspector | None:
+    """The part of a graph in front of its postprocessing, if the file says where that begins."""
+    if whole is None or not network_outputs(whole.file.model):
+        return None
+    return _on_cpu(OnnxFile(None, without_postprocessing(whole.file.model)))
+
+
+def _for_network(options: CheckOptions) -> CheckOptions:
+    """A tolerance that names an output is for the answer. One that names none is for the network too."""
+    if options.rules.only:
+        raise HalfpixelError("an answer is compared as a whole; leave out --outputs")
+    return replace(options, rules=options.rules.unnamed(OUTPUTS))
+
+
+def _answer_check(
+    reference: Reference, stage: Postprocessing, deployment: Deployment, network: GraphCheck, options: CheckOptions
+) -> GraphCheck:
+    whole = deployment.inspector
+    own = DType.F32
+    if whole:
+        own = DType.S8 if is_quantised(whole.file.model.graph.all_nodes()) else whole.file.precision
+    answers = AnswerCheck(stage, whole.file if whole else None, options.precision or own, options)
+    inner = (network, whole.cpu) if whole and network.runs_here else None
+    return AnswerGraphCheck(reference, deployment.backends, options, answers, inner)
 
 
 def _observed_runtimes(reference: Reference, checks: Sequence[GraphCheck]) -> list[RuntimeObservations]:
@@ -187,7 +228,7 @@ def _require_effect(options: CheckOptions, artefact: Artefact) -> None:
 
 
 def _lacks_pipeline(source: NamedSource, artefact: Artefact) -> bool:
-    """Whether the artefact has a pipeline in front, and the source was given none."""
+    """Whether the artefact has a pipeline in front that it doesn't record, and the source was given none."""
     if artefact.onnx is None or PREPROCESSES_KEY not in artefact.onnx.model.metadata_props:
         return False
     return source.preprocess is None and not source.is_loaded and not source.is_recorded

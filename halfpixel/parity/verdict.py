@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from halfpixel.parity.answer_verdict import PooledAnswers, judge_answers
 from halfpixel.parity.compare.figures import GivenFloors
 from halfpixel.parity.conclusion import JudgedRuntime, conclude
 from halfpixel.parity.observations import Graph, Observations, OutputObservation, RejectedSize, RuntimeObservations
@@ -32,6 +33,9 @@ def judge(observed: Observations, floors: GivenFloors) -> Report:
     cause, culprit, remedy = conclude(status, judged, observed)
     if engine_is_unrun and status is Status.PASSED:
         cause = "the ONNX model matches its source; the engine was not run"
+    pooled = next(filter(None, (PooledAnswers.of(runtime.outputs) for runtime in runtimes)), None)
+    if pooled and status is Status.PASSED:
+        cause = f"{pooled}; {cause}"
     return Report(
         source=observed.source,
         artefact=observed.artefact,
@@ -59,7 +63,11 @@ def _backend(runtime: RuntimeObservations, floors: GivenFloors) -> Backend:
         name=runtime.name + runtime.graph.value,
         role=runtime.role,
         reason=runtime.reason,
-        outputs=[*_value_results(runtime), *judge_quantised(runtime.outputs, floors, runtime.costs)],
+        outputs=[
+            *judge_answers(runtime.outputs, floors),
+            *_value_results(runtime),
+            *judge_quantised(runtime.outputs, floors, runtime.costs),
+        ],
         resizes=list(runtime.resizes),
         findings=findings,
     )
@@ -90,7 +98,7 @@ def _source_is_quantised(runtimes: Sequence[RuntimeObservations]) -> bool:
     def outputs_of(graph: Graph) -> list[OutputObservation]:
         return [output for runtime in runtimes if runtime.graph is graph for output in runtime.outputs]
 
-    return has_quantised_source(outputs_of(Graph.ARTEFACT), outputs_of(Graph.DEQUANTISED))
+    return has_quantised_source(outputs_of(Graph.NETWORK) or outputs_of(Graph.ARTEFACT), outputs_of(Graph.DEQUANTISED))
 
 
 def _only_the_engine_is_unrun(runtimes: Sequence[RuntimeObservations], floors: GivenFloors) -> bool:

@@ -42,8 +42,9 @@ class Floors:
 
 
 # docs/precision.md has the reasons for these.
-_DEFAULT = Floors(cosine=0.98, snr=14.0, agreement=0.9)
-_FOR_LOW_LOGITS = Floors(cosine=0.75, snr=3.0, agreement=0.9)
+LEAST_AGREEMENT = 0.9
+_DEFAULT = Floors(cosine=0.98, snr=14.0, agreement=LEAST_AGREEMENT)
+_FOR_LOW_LOGITS = Floors(cosine=0.75, snr=3.0, agreement=LEAST_AGREEMENT)
 
 
 @dataclass(frozen=True)

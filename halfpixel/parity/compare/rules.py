@@ -49,6 +49,11 @@ class OutputRules:
                 raise HalfpixelError(f"there is no output '{name}'; {suggest(name, known)}")
         return [pair for pair in pairs if not self.only or set(pair) & set(self.only)]
 
+    def unnamed(self, known: Sequence[str]) -> "OutputRules":
+        """Without the tolerances that name an output, each of which must be a `known` one."""
+        self.pairs(known, known)
+        return OutputRules(_by_name(self.atol).get(""), _by_name(self.rtol).get(""))
+
     def tolerance(self, names: OutputNames) -> GivenTolerance | None:
         """The user's tolerance for an output, or None if the default holds."""
         atol, rtol = _for_output(self.atol, names), _for_output(self.rtol, names)

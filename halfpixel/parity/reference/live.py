@@ -18,6 +18,7 @@ from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Tensors, Values
 from halfpixel.shapes.specs import DType, is_numeric
 from halfpixel.sources.exported_graph import ExportedGraph
+from halfpixel.sources.postprocessing.stage import postprocessing_of
 from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import ObservedCall, Observer, Ranking, Source
 from halfpixel.terminal import printable
@@ -33,6 +34,8 @@ class LiveReference:
         self.label = source.label
         self.declaration = source.declaration
         self.is_real = source.is_real
+        self.postprocessing = postprocessing_of(source)
+        self.stages = source.stored_stages
         self._notes = list(notes)
         self._given = source.all_examples()
         self._only_given = only_given

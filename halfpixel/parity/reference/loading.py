@@ -1,29 +1,33 @@
 """Open what the user named as the source's side: a recording, or any source."""
 
+import json
 import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from halfpixel.errors import HalfpixelError
+from halfpixel.graph.stages import StoredStages
 from halfpixel.parity.reference.live import LiveReference
 from halfpixel.parity.reference.recording import Recording, is_recording
 from halfpixel.parity.reference.trials import Reference
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.constants import as_flag
-from halfpixel.sources.loading import load
+from halfpixel.sources.loading import load, stages_in
 from halfpixel.sources.request import Request
 from halfpixel.sources.source import Source
 
 
 @dataclass(frozen=True)
 class NamedSource:
-    """A source as the user gave it, with its inputs and its pipeline. It may have been loaded already."""
+    """A source as the user gave it, with its inputs and its stages. It may have been loaded already."""
 
     source: object
     request: Request
     preprocess: object = None
+    postprocess: object = None
 
     @property
     def label(self) -> str:
@@ -41,7 +45,16 @@ class NamedSource:
 
     def load(self) -> Source:
         """The source itself, to convert."""
-        return load(self.source, self.request, self.preprocess)
+        return load(self.source, self.request, self.preprocess, self.postprocess)
+
+    def with_stages(self, stored: StoredStages) -> "NamedSource":
+        """With the stages that an artefact records, unless the user gives others or the source has them in itself."""
+        if self.is_loaded or self.is_recorded or not stored.steps:
+            return self
+        own = stages_in(self.source).steps
+        lacking = [option for option in stored.steps if option not in own and getattr(self, option, "") is None]
+        remembered: dict[str, Any] = {option: stored.auto.get(option) or stored.steps[option] for option in lacking}
+        return replace(self, **remembered)
 
     def open(
         self, artefact_inputs: Mapping[str, TensorSpec], *, only_given: bool, seed: int, kept: tuple[str, ...] = ()
@@ -51,13 +64,12 @@ class NamedSource:
         if isinstance(source, str | Path) and is_recording(source):
             source = Recording.load(Path(source))
         if isinstance(source, Recording):
-            if self.request.states_inputs or self.request.constants or self.preprocess is not None:
-                raise HalfpixelError("a recording has its own inputs, shapes and preprocessing; give those to record")
+            if self.request.states_inputs or self.request.constants or self._stages:
+                raise HalfpixelError("a recording has its own inputs, shapes and stages; give those to record")
             return source.only_given() if only_given else source
         if not isinstance(source, Source):
-            source = load(
-                source, replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept), self.preprocess
-            )
+            request = replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept)
+            source = load(source, request, self.preprocess, self.postprocess)
         notes = []
         if kept and not self.is_loaded:
             notes.append(f"the file was made to keep only {', '.join(kept)}, so no other output is compared")
@@ -65,16 +77,22 @@ class NamedSource:
 
     def converting_command(self, reference: Reference) -> str:
         """How to convert it: a command where all that was given has a name, and else a line of Python."""
-        source, preprocess = self.source, self.preprocess
-        if not (isinstance(source, str | os.PathLike) and isinstance(preprocess, str | os.PathLike | None)):
-            pipeline = "" if preprocess is None else ", preprocess=preprocess"
+        source, stages = self.source, self._stages
+        texts = {option: json.dumps(x, default=str) if isinstance(x, dict) else x for option, x in stages.items()}
+        if not all(isinstance(each, str | os.PathLike) for each in (source, *texts.values())):
+            pipeline = "".join(f", {option}={option}" for option in stages)
             pinned = ", constants=constants" if self.request.constants else ""
             return f'halfpixel.to_onnx(source, example_inputs{pipeline}{pinned}).save("fixed.onnx")'
-        words = ["halfpixel", "convert", reference.label if isinstance(reference, Recording) else os.fspath(source)]
+        words = ["halfpixel", "convert", reference.label if isinstance(reference, Recording) else str(source)]
         for spec in reference.declaration.specs.values():
             words += ["--shape", spec.declared]
         for name, value in self.request.constants.items():
             words += ["--constant", as_flag(name, value)]
-        if preprocess is not None:
-            words += ["--preprocess", os.fspath(preprocess)]
+        for option, text in texts.items():
+            words += [f"--{option}", os.fspath(text)]
         return shlex.join([*words, "-o", "fixed.onnx"])
+
+    @property
+    def _stages(self) -> dict[str, Any]:
+        given = {"preprocess": self.preprocess, "postprocess": self.postprocess}
+        return {option: value for option, value in given.items() if value is not None}

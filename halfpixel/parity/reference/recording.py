@@ -15,6 +15,7 @@ import numpy as np
 
 from halfpixel import archives, files
 from halfpixel.errors import HalfpixelError, failing_as
+from halfpixel.graph.stages import StoredStages
 from halfpixel.parity.reference import recording_format as stored
 from halfpixel.parity.reference.recorded_reruns import RecordedReruns
 from halfpixel.parity.reference.recording_codec import Reader, Writer
@@ -22,6 +23,7 @@ from halfpixel.parity.reference.trials import Reference, Rejection, Trial
 from halfpixel.shapes.declaration import Declaration, Tensors, Values, as_identifier
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import TensorSpec
+from halfpixel.sources.postprocessing.stage import Postprocessing, recorded_postprocessing
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Recording:
         is_real: False where a formula stood in for a kernel that couldn't run.
         notes: Remarks for the report, such as a size that was left out.
         rejections: The declared sizes that the source rejects.
+        stages: The source's stages. With postprocessing, each trial has the outputs of the network.
     """
 
     label: str
@@ -41,14 +44,17 @@ class Recording:
     is_real: bool
     notes: list[str]
     rejections: list[Rejection]
+    stages: StoredStages
     _trials: list[Trial] = field(repr=False)
 
     @classmethod
     def of(cls, reference: Reference) -> Recording:
         """Run every trial of `reference`, with all of its reruns."""
+        has_answer = recorded_postprocessing(reference.stages, reference.declaration) is not None
         trials = [_recorded(trial, with_branches=reference.hides_resizes) for trial in reference.trials()]
         notes, rejections = list(reference.notes), list(reference.rejections)
-        return cls(reference.label, reference.declaration, reference.is_real, notes, rejections, trials)
+        is_real = reference.is_real and not has_answer
+        return cls(reference.label, reference.declaration, is_real, notes, rejections, reference.stages, trials)
 
     @classmethod
     def load(cls, path: Path) -> Recording:
@@ -64,7 +70,7 @@ class Recording:
             declaration = Declaration.of({name: _stored_shape(text) for name, text in manifest.inputs.items()})
             trials = [Reader(arrays).trial(entry) for entry in manifest.trials]
         rejections = [Rejection(each.shapes, each.cause, each.batch_sizes) for each in manifest.rejected]
-        return cls(manifest.source, declaration, manifest.real, manifest.notes, rejections, trials)
+        return cls(manifest.source, declaration, manifest.real, manifest.notes, rejections, manifest.stages, trials)
 
     def save(self, path: files.AnyPath) -> None:
         """Write the recording to `path`, whole or not at all."""
@@ -73,6 +79,7 @@ class Recording:
             source=self.label,
             inputs={name: spec.declared for name, spec in self.declaration.specs.items()},
             real=self.is_real,
+            stages=self.stages,
             notes=self.notes,
             trials=[writer.trial(trial) for trial in self._trials],
             rejected=[stored.RejectedShapes(**asdict(rejection)) for rejection in self.rejections],
@@ -108,6 +115,11 @@ class Recording:
 
     def float_graph(self) -> None:
         """None: a recording has no weights."""
+
+    @property
+    def postprocessing(self) -> Postprocessing | None:
+        """Our formula of the source's postprocessing, which needs no library."""
+        return recorded_postprocessing(self.stages, self.declaration)
 
     @property
     def example(self) -> Tensors | None:

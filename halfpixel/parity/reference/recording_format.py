@@ -8,7 +8,9 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-VERSION = 3
+from halfpixel.graph.stages import StoredStages
+
+VERSION = 4
 # The archive's member that holds the manifest, as UTF-8 bytes.
 MANIFEST = "halfpixel_recording"
 # The first word of a trial's label, which is where format 1 says that the user gave its inputs.
@@ -157,10 +159,11 @@ class RejectedShapes(_Entry):
 class Manifest(_Entry):
     """The whole document. `inputs` holds each input's declared shape, and `real` is false for a formula."""
 
-    version: Literal[1, 2, 3] = 3
+    version: Literal[1, 2, 3, 4] = 4
     source: str
     inputs: dict[str, str]
     real: bool
     notes: list[str]
     trials: list[SourceRun]
     rejected: list[RejectedShapes] = []
+    stages: StoredStages = StoredStages()

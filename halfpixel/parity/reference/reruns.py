@@ -184,7 +184,7 @@ class LiveReruns:
     @cached_property
     def _fed(self) -> Tensors:
         """The inputs that a nudge gets: those behind the pipeline."""
-        return self.exported.fed(self.inputs)
+        return self.source.fed(self.inputs)
 
     @cached_property
     def _constant_positions(self) -> set[int]:

@@ -9,12 +9,14 @@ from typing import Protocol
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.graph.stages import StoredStages
 from halfpixel.parity.compare.layers import TracedTensor
 from halfpixel.parity.reference.rounding import Effort, Jumps, Noise
 from halfpixel.parity.resizes.impulse_response import Function
 from halfpixel.parity.resizes.probing import ProbedCall
 from halfpixel.shapes.declaration import Declaration, Tensors, Values
 from halfpixel.shapes.specs import DType, TensorSpec
+from halfpixel.sources.postprocessing.stage import Postprocessing
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,13 @@ class Reference(Protocol):
 
     @property
     def is_real(self) -> bool: ...
+
+    @property
+    def postprocessing(self) -> Postprocessing | None:
+        """What makes an answer of each trial's outputs, which are then those of the network."""
+
+    @property
+    def stages(self) -> StoredStages: ...
 
     @property
     def notes(self) -> Sequence[str]:

@@ -19,7 +19,7 @@ _VERDICTS = {
     Status.NOT_RUN: "Parity was not checked",
 }
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-_FORMULA = "the source's own kernel can't run here, so its side is its formula"
+_FORMULA = "a kernel or a step of the source has no library that runs here, so its side is its formula"
 
 
 def text(report: Results, *, verbose: bool) -> str:

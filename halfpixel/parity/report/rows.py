@@ -35,7 +35,9 @@ def rows(backend: Backend) -> Iterator[Row]:
     for output in worst_trials(backend.outputs):
         count = sum(other.name == output.name for other in backend.outputs)
         trial = f"worst of {count}: {output.trial}" if count > 1 else output.trial
-        detail = "; ".join(filter(None, [_detail(output), str(output.figures or ""), trial]))
+        # The cause of an answer has its figures in words.
+        is_answer = output.error is not None and output.allowed is None
+        detail = "; ".join(filter(None, [_detail(output), "" if is_answer else str(output.figures or ""), trial]))
         yield Row(output.status, "output", output.name, detail, has_figures=output.figures is not None)
     for finding in backend.findings:
         yield Row(finding.status, "node", finding.node or "", finding.cause)
@@ -78,7 +80,7 @@ def _badness(result: ResizeResult | OutputResult) -> tuple[int, float]:
 
 
 def _detail(result: ResizeResult | OutputResult) -> str:
-    if result.error is None:
+    if result.error is None or result.allowed is None:
         return result.cause
     is_bound = isinstance(result, ResizeResult) and result.method == "weights"
     measured = f"{'worst-case error' if is_bound else 'error'} {result.error:.2g}, allowed {result.allowed:.2g}"
