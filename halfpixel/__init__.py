@@ -25,11 +25,12 @@ if TYPE_CHECKING:
         Role,
         Status,
     )
+    from halfpixel.running.model import Model, load
 
 __all__ = [
-    "Backend", "Decision", "EngineResult", "Figures", "Finding", "HalfpixelError", "LayerResult", "NativeSettings",
-    "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Rewrite", "Role", "Status",
-    "UnavailableError", "add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt",
+    "Backend", "Decision", "EngineResult", "Figures", "Finding", "HalfpixelError", "LayerResult", "Model",
+    "NativeSettings", "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Rewrite", "Role", "Status",
+    "UnavailableError", "add_resize", "check", "explain", "identify", "load", "record", "to_onnx", "to_tensorrt",
 ]  # fmt: skip
 
 # A module is imported when one of its names is first used, since ONNX takes seconds and `--help` needs none of it.
@@ -45,6 +46,7 @@ _MODULES = {
     "parity.report.results": (
         "Backend", "Figures", "Finding", "LayerResult", "OutputResult", "ResizeResult", "Role", "Status",
     ),
+    "running.model": ("Model", "load"),
 }  # fmt: skip
 
 

@@ -10,7 +10,7 @@ import pytest
 import halfpixel
 from tests.support import ROOT
 
-FUNCTIONS = ["add_resize", "check", "explain", "identify", "record", "to_onnx", "to_tensorrt"]
+FUNCTIONS = ["add_resize", "check", "explain", "identify", "load", "record", "to_onnx", "to_tensorrt"]
 RESULTS = [
     "Backend",
     "Decision",
@@ -24,7 +24,7 @@ RESULTS = [
     "Report",
     "Rewrite",
 ]
-OTHER_TYPES = ["Finding", "HalfpixelError", "ResizeResult", "Role", "Status", "UnavailableError"]
+OTHER_TYPES = ["Finding", "HalfpixelError", "Model", "ResizeResult", "Role", "Status", "UnavailableError"]
 
 
 def test_public_names():

@@ -210,6 +210,31 @@ def record(*, source: SourceFlags, output: Path, trials: TrialFlags, verbose: bo
 
 
 @main.command()
+@click.argument("file", type=FILE)
+@click.argument("inputs", type=FILE, nargs=-1, required=True)
+@click.option("-o", "--output", type=FILE, help="Save the outputs as .npz. For several inputs, a folder.")
+@click.option("--draw", type=FILE, help="Draw the answer on the image. For several inputs, a folder.")
+@options.tensorrt
+@options.verbose
+def run(
+    *,
+    file: Path,
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    draw: Path | None,
+    tensorrt: TensorRTFlags,
+    verbose: bool,
+) -> None:
+    """Run an ONNX file or an engine on INPUTS, and print its answer: images, .npy or .npz files, or folders of them."""
+    with _session(verbose, file) as screen:
+        from halfpixel.cli.running import run_on_files
+
+        run_on_files(
+            screen, halfpixel.load(file, builder=tensorrt.builder, plugins=tensorrt.plugins), inputs, output, draw
+        )
+
+
+@main.command()
 @click.option("--input", type=FILE, required=True, help="What went into the resize: .npy or an image.")
 @click.option("--output", type=FILE, required=True, help="What came out.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON list.")

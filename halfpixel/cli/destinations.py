@@ -9,6 +9,7 @@ from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
 from halfpixel.parity.reference.recording import is_recording
 from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
+from halfpixel.sources.images import is_image
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,5 @@ ONNX = Kind("ONNX file", (".onnx",), _is_onnx)
 ENGINE = Kind("engine", ENGINE_SUFFIXES, _is_engine)
 REPORT = Kind("report", (".xml", ".md", ".html"), _is_report)
 RECORDING = Kind("recording", (".recording",), is_recording)
+ARRAYS = Kind("archive of arrays", (".npz",), lambda path: False)
+PICTURE = Kind("picture", (), is_image)

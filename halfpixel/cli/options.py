@@ -51,7 +51,7 @@ def _group(name: str, kind: type, *options: Callable[[Command], Command]) -> Cal
 
 @dataclass(frozen=True)
 class SourceFlags:
-    """The source, its shapes, its input files and its pipeline."""
+    """The source, its shapes, its input files and its stages."""
 
     source: str
     shape: tuple[str, ...]
@@ -60,6 +60,7 @@ class SourceFlags:
     max_shapes: str | None
     inputs: tuple[Path, ...]
     preprocess: str | None
+    postprocess: str | None
     constant: tuple[str, ...]
 
     def parse(
@@ -78,12 +79,12 @@ class SourceFlags:
         request = Request.parse(
             self.inputs or None, shapes, _names(input_names), _names(output_names), constants, _names(keep_outputs)
         )
-        return NamedSource(self.source, request, self.preprocess)
+        return NamedSource(self.source, request, self.preprocess, self.postprocess)
 
     def require_distinct(self, outputs: Sequence[Path | None], also_read: Sequence[Path] = ()) -> None:
         """Before any work: each output can be written, and is no input and no other output."""
         # In `file.py:name`, the file is what is read.
-        named = [self.source, self.source.rpartition(":")[0], self.preprocess]
+        named = [self.source, self.source.rpartition(":")[0], self.preprocess, self.postprocess]
         named += [text.partition("=")[2] for text in self.constant if text.lower().endswith(".npy")]
         read = [*map(Path, filter(None, named)), *self.inputs, *also_read]
         files.require_distinct(list(filter(None, outputs)), read)
@@ -209,9 +210,10 @@ source = _group(
     click.option("--opt-shapes", "--optShapes", "opt_shapes", metavar="NAME:1x3x8x8,…", help="As in trtexec."),
     click.option("--max-shapes", "--maxShapes", "max_shapes", metavar="NAME:1x3x8x8,…", help="As in trtexec."),
     click.option(
-        "--inputs", multiple=True, type=FILE, help="Real inputs: .npz, .npy, Polygraphy's .json, or an image."
+        "--inputs", multiple=True, type=FILE, help="Real inputs: .npz, .npy, Polygraphy's .json, an image, or a folder."
     ),
     click.option("--preprocess", metavar="FILE|JSON|auto", help="An image pipeline in front of the first input."),
+    click.option("--postprocess", metavar="FILE|JSON|auto", help="The steps from the model's outputs to its answer."),
     click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Pin an input to numbers or to a .npy file."),
 )
 trials = _group(

@@ -56,13 +56,15 @@ class Provider(Enum):
         except UnavailableError:
             return "ONNX Runtime"
 
-    def load(self, model: ir.Model, declaration: Declaration, path: Path | None = None) -> "OnnxRuntimeRunner":
+    def load(
+        self, model: ir.Model, declaration: Declaration, path: Path | None = None, *, is_deployed: bool = False
+    ) -> "OnnxRuntimeRunner":
         if self is Provider.CUDA:
             require_gpu()
             if self.value not in onnxruntime().get_available_providers():
                 raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
             _load_cuda_libraries()
-        return OnnxRuntimeRunner(model, path, provider=self)
+        return OnnxRuntimeRunner(model, path, provider=self, is_deployed=is_deployed)
 
 
 @cache
@@ -81,10 +83,17 @@ class OnnxRuntimeRunner:
         path: Its own file, if it has one. That is then what runs.
         provider: Where it runs.
         optimises: Whether ONNX Runtime may fuse and fold nodes, as it does by default.
+        is_deployed: Whether it has ONNX Runtime's own settings, and not those that suit a check.
     """
 
     def __init__(
-        self, model: ir.Model, path: Path | None = None, *, provider: Provider = Provider.CPU, optimises: bool = True
+        self,
+        model: ir.Model,
+        path: Path | None = None,
+        *,
+        provider: Provider = Provider.CPU,
+        optimises: bool = True,
+        is_deployed: bool = False,
     ) -> None:
         self.title = provider.title
         self.inputs = [str(value.name) for value in real_inputs(model.graph)]
@@ -93,6 +102,7 @@ class OnnxRuntimeRunner:
         self.float_types = {str(x.name): _FLOATS[x.dtype] for x in floats}
         self._provider = provider
         self._optimises = optimises
+        self._is_deployed = is_deployed
         ends = (*model.graph.inputs, *model.graph.outputs)
         self._bfloat16_ends = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
         if self._bfloat16_ends:
@@ -101,7 +111,7 @@ class OnnxRuntimeRunner:
         cleanup = ExitStack()
         weakref.finalize(self, cleanup.close)
         self._path = path or cleanup.enter_context(onnx_files.on_disk(model))
-        self._is_large = onnx_files.weight_bytes(model) > onnx_files.INLINE_LIMIT
+        self._is_large = not is_deployed and onnx_files.weight_bytes(model) > onnx_files.INLINE_LIMIT
         session = self._open()
         # A check has several sessions, so a large model is in memory only while it runs.
         self._session = None if self._is_large else session
@@ -155,6 +165,8 @@ class OnnxRuntimeRunner:
         runtime = onnxruntime()
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        if self._is_deployed:
+            return options
         # The arena keeps the peak of every shape that was ever run.
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

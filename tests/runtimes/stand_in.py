@@ -14,6 +14,7 @@ import tensorrt_rtx as trt
 from polygraphy.cuda import cuda
 
 from halfpixel.graph.editing import infer_types
+from halfpixel.graph.metadata import STAGES_KEY
 from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes import gpu
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner
@@ -139,6 +140,7 @@ class Engine:
         infer_types(model)
         self.runtime, self.runner = runtime, OnnxRuntimeRunner(model)
         self.ends = {value.name: value for value in (*real_inputs(model.graph), *model.graph.outputs)}
+        self.name = model.metadata_props.get(STAGES_KEY, "Unnamed Network 0")
         self.profiles, self.size_inputs = options.shape_ranges(), options.size_inputs
         self.num_io_tensors, self.num_optimization_profiles = len(self.ends), len(self.profiles) or 1
 

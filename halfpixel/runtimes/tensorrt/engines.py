@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
+from halfpixel.graph.stages import StoredStages
 from halfpixel.runtimes.gpu import require_gpu
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.device import DeviceMemory, calling_cuda
@@ -76,6 +77,12 @@ class EngineRunner:
             self._context.set_output_allocator(name, self._allocator)
         # TensorRT reads an input that is a size from the host, for as long as it is set.
         self._on_host: Tensors = {}
+
+    @property
+    def stages(self) -> StoredStages:
+        """Those that it was built with, if halfpixel has built it."""
+        name = str(self._loaded.engine.name)
+        return StoredStages.parse(name) if name.startswith('{"format"') else StoredStages()
 
     def specs(self) -> dict[str, TensorSpec]:
         """The inputs, with the ranges of the first profile."""

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, UnavailableError
+from halfpixel.graph.metadata import STAGES_KEY
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.machine_faults import MORE_MEMORY, machine_fault, memory_fault
@@ -61,6 +62,8 @@ def run_worker(
         module=options.product.module,
         model=str(path),
         engine=str(engine) if engine else None,
+        # An engine has no metadata, but it keeps its network's name.
+        name=model.metadata_props.get(STAGES_KEY, ""),
         operators=sorted({node.op_type for node in all_nodes(model) if node.domain == ""}),
         profiles=options.shape_ranges(),
         size_inputs=list(options.size_inputs),

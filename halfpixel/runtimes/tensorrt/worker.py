@@ -25,6 +25,7 @@ class Job(TypedDict):
     module: str
     model: str
     engine: str | None
+    name: str  # What the engine is to be called, if anything.
     operators: list[str]
     profiles: Sequence[Mapping[str, Sequence[Sequence[int]]]]
     size_inputs: list[str]  # A profile has their values, and not their shapes.
@@ -123,6 +124,7 @@ def _resize_layers(trt: Any, network: Any) -> list[ResizeLayer]:
 def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
     """Write the engine and the timing cache, if the builder succeeds."""
     assert job["engine"] is not None
+    network.name = job["name"] or network.name
     config = builder.create_builder_config()
     # TF32 keeps 10 bits of each factor, which costs a weighted sum three digits.
     config.clear_flag(trt.BuilderFlag.TF32)

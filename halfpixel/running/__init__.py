@@ -1,0 +1,1 @@
+"""Run a converted model as a deployment would, and show its answer."""
