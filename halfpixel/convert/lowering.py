@@ -23,6 +23,7 @@ from halfpixel.graph.editing import replace_node
 from halfpixel.graph.metadata import FOLDED_KEY, RESIZE_INPUT_KEY
 from halfpixel.graph.operators import MarkedCropAndResize, MarkedMaxPool, MarkedOperator, MarkedResize, SoundResize
 from halfpixel.graph.tensor import Tensor
+from halfpixel.graph.traversal import is_in_branch
 from halfpixel.graph.values import label
 from halfpixel.runtimes.targets import Target
 
@@ -101,7 +102,7 @@ def lowering_of(operator: MarkedOperator, node: ir.Node, context: Context) -> Lo
 @lowering_of.register
 def _of_resize(operator: MarkedResize, node: ir.Node, context: Context) -> Lowering:
     with located(str(operator.location) or operator.call):
-        chosen = plan(operator.resize, context.target, context.opset, is_in_branch=node.graph is not context.graph)
+        chosen = plan(operator.resize, context.target, context.opset, is_in_branch=is_in_branch(node, context.graph))
     if context.folds_constants and _may_fold(operator) and (constant := constant_of(node.inputs[0])) is not None:
         return _Folded(operator, node, constant)
     return _Planned(operator, node, chosen, operator.fault or chosen.reason)

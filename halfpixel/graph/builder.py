@@ -115,27 +115,20 @@ class NodeBuilder:
         if not self.has_if:
             chosen = then()
             return self.op("Where", condition, chosen, otherwise(), dtype=chosen.dtype)
-        return self.choose_several(condition, lambda: [then()], lambda: [otherwise()])[0]
-
-    def choose_several(
-        self, condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
-    ) -> list[Tensor]:
-        """An If node with several results."""
         branches = {}
         for name, write in (("then_branch", then), ("else_branch", otherwise)):
             with self._subgraph(name, []) as branches[name]:
-                results = write()
-                self._return(branches[name], results)
-        return self._append("If", [condition.value], [each.dtype for each in results], branches)
+                result = write()
+                self._return(branches[name], [result])
+        return self.node("If", [condition.value], result.dtype, **branches)
 
-    def stack(self, count: Array, step: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
-        """A Loop node: each result of `step(i)`, stacked along a new first axis for `i in range(count)`."""
+    def stack(self, count: Array, step: Callable[[Tensor], Tensor]) -> Tensor:
+        """A Loop node: the results of `step(i)` for `i in range(count)`, stacked along a new first axis."""
         number, goes_on = self._counters()
         with self._subgraph("body", [number, goes_on]) as body:
-            results = step(self.tensor(number))
-            self._return(body, [self.tensor(goes_on), *results])
-        inputs = [self.typed(count, np.int64), np.True_]
-        return self.op_with_outputs("Loop", inputs, [each.dtype for each in results], body=body)
+            result = step(self.tensor(number))
+            self._return(body, [self.tensor(goes_on), result])
+        return self.op_with_outputs("Loop", [self.typed(count, np.int64), np.True_], [result.dtype], body=body)[0]
 
     def repeat(
         self, step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor], goes_on: Callable[..., Tensor]

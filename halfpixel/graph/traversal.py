@@ -22,6 +22,14 @@ def bodies_of(node: ir.Node) -> list[ir.Graph]:
     return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
 
 
+def is_in_branch(node: ir.Node, graph: ir.Graph) -> bool:
+    """Whether the node lies inside one of the graph's If nodes, at any depth."""
+    if node.graph is graph:
+        return False
+    branches = [body for other in graph.all_nodes() if other.op_type == "If" for body in bodies_of(other)]
+    return any(node in body.all_nodes() for body in branches)
+
+
 def values_read(node: ir.Node) -> list[ir.Value]:
     """The values of its own graph that a node reads: its inputs, and what its bodies capture."""
     captured = [value for body in bodies_of(node) for child in body.all_nodes() for value in child.inputs]

@@ -131,7 +131,8 @@ class AnswerCheck:
                 if not left or (number >= _FEW_NUDGES and len(left) > max(total / 2, _FEW_DIFFERENCES)):
                     break
                 amounts = amounts or rounding(outputs)
-                left = left.unexplained_by(answering.answer(_nudged(outputs, amounts, image, number), 0))
+                nudged = _nudged(outputs, amounts, image, number, has_classes=self._task is Task.DETECT)
+                left = left.unexplained_by(answering.answer(nudged, 0))
             if left:
                 return f"in image {image + 1}, {left}" if len(answers) > 1 else str(left)
         return ""
@@ -173,17 +174,16 @@ class AnswerCheck:
         return OutputObservation(name, label, shapes_of(trial.inputs), trial.is_given, result, agreement=agreement)
 
 
-def _nudged(outputs: Tensors, amounts: Tensors, image: int, number: int) -> Tensors:
+def _nudged(outputs: Tensors, amounts: Tensors, image: int, number: int, *, has_classes: bool) -> Tensors:
     """One image's outputs, with each float moved by up to its amount. Every other nudge is the opposite of the last."""
     rng, nudged = np.random.default_rng(number // 2), {}
     for name, batch in outputs.items():
         y = nudged[name] = batch[image : image + 1]
         if name in amounts:
             shares = (2 * rng.random(y.shape, np.float32) - 1) * (-1) ** number
-            # A whole number may be a class.
-            nudged[name] = np.where(np.rint(y) == y, y, y + shares * amounts[name][image : image + 1]).astype(
-                np.float32
-            )
+            moved = y + shares * amounts[name][image : image + 1]
+            # A whole number among a detector's rows may be a class.
+            nudged[name] = np.where(has_classes & (np.rint(y) == y), y, moved).astype(np.float32)
     return nudged
 
 

@@ -248,11 +248,11 @@ def for_unseen_resize(longest: int) -> float:
 
 def for_postprocessing(y: np.ndarray, *, is_resized: bool) -> np.ndarray:
     """A change of a network's output that moves the answer as far as rounding in the steps behind it may."""
-    sizes: np.ndarray = np.abs(np.nan_to_num(y.astype(np.float32), posinf=0, neginf=0))
+    sizes = np.abs(np.nan_to_num(y.astype(np.float32), posinf=0, neginf=0))
     if not (is_resized or y.ndim == 4):
-        return _POSTPROCESSING * sizes
+        return np.asarray(_POSTPROCESSING * sizes)
     # A rounded coordinate mixes in the neighbours, however small the value itself is.
-    return max(_POSTPROCESSING, for_unseen_resize(max(y.shape[-2:]))) * (sizes + float(sizes.mean()))
+    return np.asarray(max(_POSTPROCESSING, for_unseen_resize(max(y.shape[-2:]))) * (sizes + sizes.mean()))
 
 
 def most_flipped(count: int, precision: DType) -> int:

@@ -122,6 +122,10 @@ class Grid(Coordinates):
         elif self.stepping is Stepping.PRODUCT_FIRST and extent.scale is None:
             n, o = self._spans(extent)
             positions = x * n / o - self.alignment.after
+        elif self.stepping is Stepping.INVERTED and extent.scale is None and x.dtype != self.precision.numpy:
+            # The graph has no float64. One division gives the nearest float32, to which OpenCV rounds its doubles.
+            n, o = self._spans(extent)
+            positions = (x * n - self.alignment.after * o) / o
         elif self.stepping is Stepping.FUSED:
             positions = _fused_positions(x, self.step(extent), self.alignment.after)
         else:

@@ -40,10 +40,14 @@ def drawn(pixels: np.ndarray, answer: Answer, task: Task, names: Sequence[str]) 
         canvas.legend(captions)
         return canvas.image
     # The best box goes on top.
-    for row in reversed(range(len(captions))):
-        canvas.box(answer["boxes"][row], *captions[row])
-        for point in answer["keypoints"][row] if "keypoints" in answer else ():
-            canvas.keypoint(point, captions[row][0])
+    boxes = list(zip(answer["boxes"], captions, strict=True))[::-1]
+    for corners, (label, _) in boxes:
+        canvas.box(corners, label)
+    for points, label in zip(answer.get("keypoints", ()), answer["labels"], strict=False):
+        for point in points:
+            canvas.keypoint(point, label)
+    for corners, (label, caption) in boxes:
+        canvas.caption_above(corners, label, caption)
     return canvas.image
 
 
@@ -59,10 +63,11 @@ class _Canvas:
         self._font_size = 8 + 4 * self._stroke
         self._font = ImageFont.load_default(self._font_size)
 
-    def box(self, corners: np.ndarray, label: int, caption: str) -> None:
-        inside = np.clip(np.nan_to_num(corners).reshape(2, 2), 0, np.subtract(self.image.size, 1))
-        left, top, right, bottom = np.sort(inside, axis=0).ravel().tolist()
-        self._pen.rectangle([left, top, right, bottom], outline=_colour(label), width=self._stroke)
+    def box(self, corners: np.ndarray, label: int) -> None:
+        self._pen.rectangle(self._inside(corners), outline=_colour(label), width=self._stroke)
+
+    def caption_above(self, corners: np.ndarray, label: int, caption: str) -> None:
+        left, top, _, _ = self._inside(corners)
         self._caption(left, max(top - self._font_size, 0), label, caption)
 
     def keypoint(self, point: np.ndarray, label: int) -> None:
@@ -73,6 +78,10 @@ class _Canvas:
     def legend(self, captions: Sequence[tuple[int, str]]) -> None:
         for line, (label, caption) in enumerate(captions):
             self._caption(0, line * (self._font_size + 1), label, caption)
+
+    def _inside(self, corners: np.ndarray) -> list[float]:
+        points = np.clip(np.nan_to_num(corners).reshape(2, 2), 0, np.subtract(self.image.size, 1))
+        return list(map(float, np.sort(points, axis=0).ravel()))
 
     def _caption(self, left: float, top: float, label: int, caption: str) -> None:
         text = f" {' '.join(printable(caption).split())} "

@@ -78,6 +78,38 @@ def test_processor_with_a_longest_edge(name):
     assert_same_at_many_sizes(processor, lambda image: processor(images=image)["pixel_values"][0])
 
 
+SQUARE = {"height": 28, "width": 28}
+PROCESSORS = [
+    ("DPT", {"size": SQUARE | {"width": 42}, "keep_aspect_ratio": True, "ensure_multiple_of": 7}),
+    ("DPT", {"size": SQUARE, "ensure_multiple_of": 5}),
+    ("DPT", {"do_resize": False, "do_pad": True, "size_divisor": 14}),
+    ("GLPN", {"size_divisor": 8}),
+    ("DINOv3ViT", {"size": SQUARE}),
+    ("Mask2Former", {"size": {"shortest_edge": 30, "longest_edge": 47}, "size_divisor": 8}),
+    ("Mask2Former", {"size": SQUARE, "size_divisor": 8}),
+    ("EfficientNet", {"size": SQUARE, "rescale_offset": True, "image_std": STD}),
+    ("EfficientNet", {"size": SQUARE, "include_top": False}),
+    ("MobileViT", {"size": {"shortest_edge": 32}, "crop_size": SQUARE}),
+    ("MobileViT", {"size": {"shortest_edge": 22}, "crop_size": SQUARE}),
+    ("Yolos", {"size": {"shortest_edge": 64, "longest_edge": 100}}),
+    ("Owlv2", {"size": SQUARE}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "settings"), PROCESSORS)
+def test_processor_with_steps_of_its_own(model, settings):
+    processor = getattr(transformers, f"{model}ImageProcessor")(**settings)
+    assert_same_at_many_sizes(processor, lambda image: processor(images=image)["pixel_values"][0])
+
+
+def test_letterbox_is_exact_without_float64():
+    loaded = session(in_front(LETTERBOX | {"letterbox": 224}, "u8[240..1080,320..1920,3]", "tensorrt"))
+    for size in [(954, 1339), (657, 1344), (985, 805), (241, 1919)]:
+        frame = noise(*size, 3, dtype=np.uint8)
+        assert_close(run(loaded, frame), letterboxed(frame, 224), 1e-6)
+
+
 def test_letterbox_rounds_in_floats():
     frame = noise(340, 1280, 3, dtype=np.uint8)
     steps = LETTERBOX | {"letterbox": 224, "box_mapping": True}
@@ -179,8 +211,11 @@ class TestImageFiles:
 
 
 @pytest.mark.slow
-def test_check_without_the_files_pipeline_asks_for_it():
+def test_check_takes_the_pipeline_that_the_file_records():
     model = torch.nn.Conv2d(3, 2, 1)
-    result = halfpixel.to_onnx(model, shapes="u8[40,50,3]", preprocess=LETTERBOX)
+    file = halfpixel.to_onnx(model, shapes="u8[40,50,3]", preprocess=LETTERBOX).model
+    assert_parity(model, file)
+    # Files of earlier releases record none.
+    onnx.helper.set_model_props(file, {x.key: x.value for x in file.metadata_props if x.key != "halfpixel.stages"})
     with pytest.raises(halfpixel.HalfpixelError, match="give the --preprocess that it was converted with"):
-        halfpixel.check(model, result.model)
+        halfpixel.check(model, file)

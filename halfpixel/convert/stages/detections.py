@@ -8,8 +8,8 @@ import numpy as np
 from halfpixel.answers import COUNT
 from halfpixel.arrays import Array, is_known, quotient, remainder
 from halfpixel.convert.stages import frames
-from halfpixel.convert.stages.masks import instance_masks
-from halfpixel.convert.stages.outputs import NetworkOutputs, activated, foreground
+from halfpixel.convert.stages.masks import InstanceMasks
+from halfpixel.convert.stages.outputs import NetworkOutputs, Results, activated, foreground
 from halfpixel.convert.stages.writer import StageWriter
 from halfpixel.graph.nms import non_max_suppression
 from halfpixel.graph.shaping import (
@@ -44,10 +44,8 @@ class _Rows:
         return _Rows(*(_taken(x, indices) for x in (self.rows, self.scores, self.labels)))
 
 
-def detections(
-    writer: StageWriter, steps: Detect, outputs: NetworkOutputs, pipeline: Sequence[Placement]
-) -> dict[str, tuple[Tensor, list[Array]]]:
-    """Each output of the answer, with its lengths behind the batch."""
+def detections(writer: StageWriter, steps: Detect, outputs: NetworkOutputs, pipeline: Sequence[Placement]) -> Results:
+    """The outputs of `detect`."""
     builder, most = writer.builder, steps.most_kept(outputs.shapes)
     axis, placements = steps.layout.index("C"), frames.placed(writer, steps.geometry, pipeline)
 
@@ -59,22 +57,26 @@ def detections(
 
     corners = _corners(read("boxes"), steps.box_format)
     kept, is_kept = _selected(steps, _candidates(steps, outputs), corners, most)
-    boxes = reshape(in_raw_image(reshape(gather_rows(corners, kept.rows), [-1, most, 2, 2])), [-1, most, 4])
-    results = {"boxes": (boxes, [4]), "scores": (kept.scores, []), "labels": (kept.labels, list[Array]())}
+
+    def boxes_of(rows: _Rows) -> Tensor:
+        return reshape(in_raw_image(reshape(gather_rows(corners, rows.rows), [-1, most, 2, 2])), [-1, most, 4])
+
+    masks = {}
+    if outputs.has("masks"):
+        in_masks = frames.in_prototypes(writer) if steps.geometry == "letterbox" else placements
+        instances = InstanceMasks(writer, outputs.read("prototypes", axis=1), in_masks, most)
+        order, is_kept = instances.without_empty(gather_rows(read("masks"), kept.rows), boxes_of(kept), is_kept)
+        kept = kept.at(order)
+        pixels = instances.pixels(gather_rows(read("masks"), kept.rows), boxes_of(kept), is_kept)
+        masks["masks"] = pixels, [most, *(each.raw for each in pipeline)]
+
+    results: Results = {"boxes": (boxes_of(kept), [4]), "scores": (kept.scores, []), "labels": (kept.labels, [])}
     if outputs.has("keypoints"):
         size, width = steps.keypoint_size, outputs.length("keypoints", axis)
         count = width // size if is_known(width) else quotient(width, size)
         points = reshape(gather_rows(read("keypoints"), kept.rows), [-1, most, count, size])
         visibility = [narrow(points, 3, 2, 3)] if size == 3 else []
         results["keypoints"] = concat([in_raw_image(narrow(points, 3, 0, 2)), *visibility], 3), [count, size]
-
-    masks = {}
-    if outputs.has("masks"):
-        in_masks = frames.in_prototypes(writer) if steps.geometry == "letterbox" else placements
-        coefficients, prototypes = gather_rows(read("masks"), kept.rows), outputs.read("prototypes", axis=1)
-        pixels, order, is_kept = instance_masks(writer, coefficients, prototypes, boxes, is_kept, in_masks, most)
-        results = {name: (_reordered(y, order, lengths), lengths) for name, (y, lengths) in results.items()}
-        masks["masks"] = pixels, [most, *(each.raw for each in pipeline)]
 
     count = builder.along("ReduceSum", is_kept.astype(np.float32), [1], keepdims=0).astype(np.int64)
     zeroed = {
@@ -132,8 +134,3 @@ def _selected(steps: Detect, candidates: _Rows, corners: Tensor, most: int) -> t
 
 def _taken(x: Tensor, indices: Tensor) -> Tensor:
     return x.builder.op("GatherElements", x, indices, axis=1)
-
-
-def _reordered(y: Tensor, order: Tensor, lengths: Sequence[Array]) -> Tensor:
-    batch, rows = (y.builder.length(y, axis) for axis in (0, 1))
-    return reshape(gather_rows(reshape(y, [batch, rows, -1]), order), [batch, rows, *lengths])

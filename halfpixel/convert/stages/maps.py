@@ -41,11 +41,10 @@ class _WayBack:
     """From maps in NCHW to the raw image's size, in two steps. The second takes one map, since its result is large."""
 
     def __init__(self, writer: StageWriter, steps: Map, placements: Sequence[Placement]) -> None:
-        assert writer.pipeline is not None
         self.steps = steps
         self.placements = frames.placed(writer, steps.geometry, placements)
         self._writer = writer
-        self._is_cropped = bool(writer.pipeline.steps.window) and steps.geometry == "pipeline"
+        self._is_cropped = writer.is_cropped and steps.geometry == "pipeline"
 
     def to_window(self, maps: Tensor, channels: int) -> Tensor:
         if not self.steps.via_input:

@@ -15,6 +15,9 @@ from halfpixel.graph.tensor import Tensor
 from halfpixel.graph.values import dims_of
 from halfpixel.sources.postprocessing.steps import Columns, Lengths, Steps
 
+# Each tensor of an answer, with its lengths behind the batch.
+Results = dict[str, tuple[Tensor, list[Array]]]
+
 _END = np.iinfo(np.int32).max
 
 

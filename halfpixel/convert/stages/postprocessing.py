@@ -1,6 +1,6 @@
 """Put the nodes of a postprocessing behind a model's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from halfpixel.arrays import Array
 from halfpixel.convert.stages.detections import detections
 from halfpixel.convert.stages.maps import class_map, depth_map
-from halfpixel.convert.stages.outputs import NetworkOutputs, activated, handed_over
+from halfpixel.convert.stages.outputs import NetworkOutputs, Results, activated, handed_over
 from halfpixel.convert.stages.writer import StageWriter
 from halfpixel.graph.editing import name_ends, remove_unused
 from halfpixel.graph.shaping import top_k
@@ -17,9 +17,6 @@ from halfpixel.graph.values import real_inputs
 from halfpixel.sources.postprocessing.stage import Postprocessing
 from halfpixel.sources.postprocessing.steps import BuiltIn, Classify, Depth, Detect, Segment
 from halfpixel.sources.preprocessing.pipeline import Placement
-
-# A tensor of the answer, and its lengths behind the batch. One that the graph computes is left open in the file.
-Results = Mapping[str, tuple[Tensor, Sequence[Array]]]
 
 
 def append(stage: Postprocessing, model: ir.Model, placements: Sequence[Placement]) -> None:
@@ -46,10 +43,14 @@ def append(stage: Postprocessing, model: ir.Model, placements: Sequence[Placemen
         case Depth():
             results = {"depth": (depth_map(writer, steps, outputs, placements), [each.raw for each in placements])}
 
+    # The batch, the height and the width keep the names that they have in the raw image.
+    raw = dict(zip(stage.pipeline.raw_layout, inputs[0].shape or (), strict=False)) if stage.pipeline else {}
+    batch = outputs.batch if isinstance(outputs.batch, int) else raw.get("N", outputs.batch)
+    named = {id(each.raw): raw.get(letter) for each, letter in zip(placements, "HW", strict=False)}
     graph.outputs.clear()
     for y, lengths in results.values():
         value = writer.builder.node("Identity", [y.value], y.dtype).value
-        value.shape = ir.Shape([outputs.batch, *(n if isinstance(n, int) else None for n in lengths)])
+        value.shape = ir.Shape([batch, *(n if isinstance(n, int) else named.get(id(n)) for n in lengths)])
         graph.outputs.append(value)
     graph.extend(writer.builder.nodes)
     writer.finish()

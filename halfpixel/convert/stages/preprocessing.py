@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from halfpixel.arrays import Array, arange, quotient, remainder
+from halfpixel.convert.stages.squaring import squared
 from halfpixel.convert.stages.writer import StageWriter
 from halfpixel.graph.metadata import PREPROCESSES_KEY
 from halfpixel.graph.operators import Location, MarkedResize
@@ -16,18 +17,23 @@ from halfpixel.sources.preprocessing.pipeline import Pipeline, Placement, rearra
 from halfpixel.sources.preprocessing.stage import Preprocessing
 from halfpixel.sources.preprocessing.steps import BOX_MAPPING
 
+_AXES = {"N": "batch", "C": "channels", "H": "height", "W": "width"}
+
 
 def prepend(stage: Preprocessing, model: ir.Model) -> list[Placement]:
     """Make the raw image the first input, under the old one's name. Returns where it lies in what is fed."""
     pipeline, graph = stage.pipeline, model.graph
     old = real_inputs(graph)[0]
-    raw = typed_value(str(old.name), pipeline.raw)
+    raw = _raw_input(str(old.name), pipeline)
     writer = StageWriter(model, stage.option, pipeline, raw)
     builder = writer.builder
 
     image = _arranged(builder.tensor(raw), pipeline.raw_layout, pipeline.resize_layout)
+    raw_lengths = [writer.raw_length(side) for side in (0, 1)]
+    if pipeline.steps.pad_to_square:
+        image = squared(pipeline, image, raw_lengths)
     x = _resized(writer, pipeline, image).astype(np.float32)
-    placements = [_placement(pipeline, x, side, writer.raw_length(side)) for side in (0, 1)]
+    placements = [_placement(pipeline, x, side, length) for side, length in enumerate(raw_lengths)]
     if pipeline.steps.box_mapping:
         graph.outputs.append(_box_mapping(writer, placements))
     x = _finished(x, pipeline, placements)
@@ -43,7 +49,17 @@ def prepend(stage: Preprocessing, model: ir.Model) -> list[Placement]:
     for node in builder.nodes:
         pin_to_float32(node)
     model.metadata_props[PREPROCESSES_KEY] = "1"
+    if pipeline.steps.pad_to_square:
+        return [Placement(length, length, 0, np.maximum(*raw_lengths)) for length in raw_lengths]
     return placements
+
+
+def _raw_input(name: str, pipeline: Pipeline) -> ir.Value:
+    """Each varying length has a name, by which the answer can state its own."""
+    raw = typed_value(name, pipeline.raw)
+    lengths = zip(raw.shape or (), pipeline.raw_layout, strict=True)
+    raw.shape = ir.Shape([n if isinstance(n, int) or n.value else f"raw_{_AXES[letter]}" for n, letter in lengths])
+    return raw
 
 
 def _resized(writer: StageWriter, pipeline: Pipeline, x: Tensor) -> Tensor:
@@ -62,14 +78,16 @@ def _placement(pipeline: Pipeline, x: Tensor, side: int, raw: Array) -> Placemen
     steps, axis = pipeline.steps, pipeline.resize_layout.index("HW"[side])
     length = pipeline.resized.dims[axis].size or x.builder.length(x, axis)
     padded = pipeline.padded(length, side)
-    offset = quotient(padded - length, 2) if steps.box else 0
+    offset = quotient(padded - length, 2) if steps.pads_both_sides else 0
     if not steps.window:
         return Placement(raw, length, offset, padded)
     excess = padded - steps.window[side]
     if steps.rounding == "torchvision":
         # It rounds a half to the even pixel.
-        excess = excess + remainder(quotient(excess, 2), 2)
-    return Placement(raw, length, offset - quotient(excess, 2), steps.window[side])
+        excess = excess + remainder(quotient(np.maximum(excess, 0), 2), 2)
+    # Either library puts the odd pixel of a crop's padding at the end.
+    start = quotient(np.maximum(excess, 0), 2) - quotient(np.maximum(-excess, 0), 2)
+    return Placement(raw, length, offset - start, steps.window[side])
 
 
 def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
@@ -87,7 +105,7 @@ def _arranged(x: Tensor, source: str, wanted: str) -> Tensor:
 def _finished(x: Array, pipeline: Pipeline, placements: Sequence[Placement]) -> Array:
     """The resized image as it is fed. It is padded or cropped in one Gather per axis."""
     builder, steps, layout = x.builder, pipeline.steps, pipeline.output_layout
-    pads = bool(steps.box or steps.pad_to_multiple)
+    pads = bool(steps.box or steps.pad_to_multiple or (steps.window and steps.pad_value is not None))
     masks = []
     for letter, placement in zip("HW", placements, strict=True) if pads or steps.window else ():
         indices = arange(placement.size) - placement.offset
@@ -97,7 +115,7 @@ def _finished(x: Array, pipeline: Pipeline, placements: Sequence[Placement]) -> 
             indices = np.minimum(np.maximum(indices, 0), placement.length - 1)
         x = builder.op("Gather", x, indices, axis=pipeline.resize_layout.index(letter))
     x = _arranged(x, pipeline.resize_layout, layout)
-    if steps.channels == "BGR":
+    if steps.flips_channels:
         x = builder.op("Gather", x, np.array([2, 1, 0]), axis=layout.index("C"))
     if not masks:
         return _normalised(x, pipeline)

@@ -32,6 +32,11 @@ class StageWriter:
         self._sizes = SizeWriter(model.graph, pipeline.sizing.algebra, [raw]) if pipeline and pipeline.sizing else None
         self._resizes = 0
 
+    @property
+    def is_cropped(self) -> bool:
+        """Whether the network is fed only a part of the raw image."""
+        return bool(self.pipeline and self.pipeline.steps.window)
+
     def raw_length(self, side: int) -> Array:
         """The raw image's height (side 0) or width (side 1)."""
         assert self.pipeline is not None

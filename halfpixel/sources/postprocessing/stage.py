@@ -137,6 +137,8 @@ def _for_pipeline(steps: Steps, pipeline: Pipeline | None) -> Steps:
     assert isinstance(steps, Detect | Map)
     if pipeline is None:
         raise HalfpixelError(f"postprocess: to {steps.task.value}, the model's first input must be an image")
+    if isinstance(steps, Detect) and pipeline.steps.pad_to_square and not steps.normalized:
+        raise HalfpixelError("postprocess: behind pad_to_square, boxes must be normalized; or else use a letterbox")
     if steps.geometry == "letterbox" and not (pipeline.steps.box and not pipeline.steps.window):
         steps = steps.model_copy(update={"geometry": "pipeline"})
     if isinstance(steps, Map) and steps.geometry != "stretch" and pipeline.moves_image:

@@ -3,6 +3,8 @@
 Sizes and margins are worked out apart from the graph's rules, so that a check compares two.
 """
 
+import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +15,7 @@ from halfpixel.resize import allowances
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.descriptor import oracle
 from halfpixel.sources.preprocessing.pipeline import Pipeline, Placement, rearranged
-from halfpixel.sources.preprocessing.steps import Steps
+from halfpixel.sources.preprocessing.steps import ROUNDINGS, Steps
 from halfpixel.sources.source import ObservedCall, Observer
 
 
@@ -22,7 +24,7 @@ def run(pipeline: Pipeline, image: np.ndarray, observer: Observer | None = None)
     steps = pipeline.steps
     x = _resized(pipeline, image, observer)
     margins = [_margins(steps, length, side) for side, length in enumerate(x.shape[1:3])]
-    x = _normalised(steps, x[..., ::-1] if steps.channels == "BGR" else x)
+    x = _normalised(steps, x[..., ::-1] if steps.flips_channels else x)
     padding = 0 if steps.padding is None else _normalised(steps, np.array(steps.padding))
 
     (top, bottom), (left, right) = margins
@@ -37,6 +39,9 @@ def placements(pipeline: Pipeline, image: np.ndarray) -> list[Placement]:
     """Where a raw image ends up: along the height, and along the width."""
     x = rearranged(image, pipeline.raw_layout, pipeline.resize_layout)
     shape = x.shape
+    if pipeline.steps.pad_to_square:
+        lengths = [shape[pipeline.resize_layout.index(letter)] for letter in "HW"]
+        return [Placement(length, length, 0, max(lengths)) for length in lengths]
     if pipeline.call and pipeline.resize:
         # The library itself isn't called, since a recording is checked where there is none.
         shape = (
@@ -76,10 +81,12 @@ def _margins(steps: Steps, length: int, side: int) -> tuple[int, int]:
         gap = gap % steps.pad_to_multiple if steps.pad_to_multiple else gap
         before, after = gap // 2, gap - gap // 2
     elif steps.pad_to_multiple:
-        after = -length % steps.pad_to_multiple
+        gap = -length % steps.pad_to_multiple
+        before = gap // 2 if steps.pad_centred else 0
+        after = gap - before
     if steps.window:
         excess = before + length + after - steps.window[side]
-        start = round(excess / 2) if steps.rounding == "torchvision" else excess // 2
+        start = round(excess / 2) if steps.rounding == "torchvision" and excess > 0 else int(excess / 2)
         before, after = before - start, after - (excess - start)
     return before, after
 
@@ -91,6 +98,8 @@ def _resized(pipeline: Pipeline, image: np.ndarray, observer: Observer | None) -
     if pipeline.call is None or resize is None:
         return rearranged(x, pipeline.resize_layout, "NHWC")
     x = x.astype(resize.input.dtype.numpy)
+    if pipeline.steps.pad_to_square:
+        x = _squared(pipeline, x)
     call = partial(_each if pipeline.resizes_each_image else oracle.run, _sized(pipeline.call, pipeline, x))
     y = call(x)
     if observer and observer.resize:
@@ -100,6 +109,24 @@ def _resized(pipeline: Pipeline, image: np.ndarray, observer: Observer | None) -
         )
         y = observer.told_of(seen)
     return rearranged(y, pipeline.resize_layout, "NHWC")
+
+
+def _squared(pipeline: Pipeline, x: np.ndarray) -> np.ndarray:
+    """The image as the resize gets it: padded, and blurred if the steps say so."""
+    axes = [pipeline.resize_layout.index(letter) for letter in "HW"]
+    side = max(x.shape[axis] for axis in axes)
+    widths = [(0, side - length if axis in axes else 0) for axis, length in enumerate(x.shape)]
+    x = np.pad(x, widths, constant_values=pipeline.steps.padding or 0)
+    sigma = (np.float32(side) / np.float32(pipeline.square) - 1) / 2
+    if not (pipeline.steps.blur and sigma > 0):
+        return x
+    radius = math.ceil(3 * sigma)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1, dtype=np.float32) / sigma) ** 2)
+    for axis in axes:
+        places = np.pad(np.arange(side), radius, "reflect")
+        terms = [share * x.take(places[tap : tap + side], axis) for tap, share in enumerate(weights / weights.sum())]
+        x = sum(terms[1:], terms[0])
+    return x
 
 
 def _each(call: Descriptor, images: np.ndarray) -> np.ndarray:
@@ -113,13 +140,23 @@ def _sized(call: Descriptor, pipeline: Pipeline, x: np.ndarray) -> Descriptor:
         return call
     assert isinstance(call, ImageDescriptor)
     height, width = (x.shape[pipeline.resize_layout.index(letter)] for letter in "HW")
-    if box := pipeline.steps.box:
-        ratio = min(box[0] / height, box[1] / width)
-        size = round(height * ratio), round(width * ratio)
-    else:
-        short, long = _edges(pipeline.steps, min(height, width), max(height, width))
+    return call.model_copy(update=call.size_arguments(*_size(pipeline.steps, height, width)))
+
+
+def _size(steps: Steps, height: int, width: int) -> list[int]:
+    """The resized height and width."""
+    size: Sequence[float] = height, width
+    if steps.box:
+        scale = min(steps.box[0] / height, steps.box[1] / width)
+        size = height * scale, width * scale
+    elif steps.aim:
+        scale = min(steps.aim[0] / height, steps.aim[1] / width, key=lambda scale: abs(1 - scale))
+        size = height * scale, width * scale
+    elif steps.shortest_edge or steps.longest_edge:
+        short, long = _edges(steps, min(height, width), max(height, width))
         size = (long, short) if height > width else (short, long)
-    return call.model_copy(update=call.size_arguments(max(size[0], 1), max(size[1], 1)))
+    multiple, rounded = steps.size_multiple or 1, ROUNDINGS[steps.size_rounding if not steps.box else "nearest"]
+    return [max(rounded(length / multiple), 1) * multiple for length in size]
 
 
 def _edges(steps: Steps, short: int, long: int) -> tuple[int, int]:

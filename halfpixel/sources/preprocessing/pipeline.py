@@ -29,7 +29,7 @@ class Placement:
         raw: The raw image's length.
         length: Its length once it is resized.
         offset: Where it then starts. That is negative if it is cropped.
-        size: The length of what is fed.
+        size: The length of what is fed. With `pad_to_square`, all four are in the raw image's pixels.
     """
 
     raw: Array
@@ -59,7 +59,9 @@ class Pipeline:
             raise HalfpixelError(
                 f"the raw image must be HW, HWC, NHWC or NCHW, such as u8[480,640,3], and is {self.raw}"
             )
-        if self.steps.channels == "BGR" and self.channels != 3:
+        if self.steps.pad_to_square and None in (self.raw.dims[axis].largest for axis in self._image_axes):
+            raise HalfpixelError(f"pad_to_square needs the raw image's largest size, and it is {self.raw}")
+        if "BGR" in (self.steps.channels, self.steps.model_channels) and self.channels != 3:
             raise HalfpixelError(f"channels 'BGR' needs a raw image with three channels, and it is {self.raw}")
         for name, values in (("mean", self.steps.mean), ("std", self.steps.std)):
             if values is not None and self.channels:
@@ -91,7 +93,7 @@ class Pipeline:
     @property
     def moves_image(self) -> bool:
         """Whether it pads or crops, so that the raw image doesn't just fill what is fed."""
-        return bool(self.steps.box or self.steps.pad_to_multiple or self.steps.window)
+        return bool(self.steps.box or self.steps.pad_to_multiple or self.steps.window or self.steps.pad_to_square)
 
     @property
     def resizes_each_image(self) -> bool:
@@ -111,7 +113,7 @@ class Pipeline:
             if sized := [name for name in fields if spelling(name) in _SIZE_ARGUMENTS]:
                 raise HalfpixelError(f"the resize's {sized[0]} conflicts with {keys}; leave it out")
             fields |= kind.size_arguments(1, 1)
-        spec = arranged(self.raw, self.raw_layout, self.resize_layout)
+        spec = arranged(self._squared if self.steps.pad_to_square else self.raw, self.raw_layout, self.resize_layout)
         dtype = DType.F32 if self.steps.resize_floats else spec.dtype
         spec = TensorSpec(dtype, spec.dims[1:] if self.resizes_each_image else spec.dims)
         return parse_descriptor(fields, default_input=spec).with_input(spec)
@@ -119,8 +121,7 @@ class Pipeline:
     @cached_property
     def sizing(self) -> Sizing | None:
         """The formulas of a size that keeps the aspect. The resize takes those that vary as its operands."""
-        axes = [self.raw_layout.index(letter) for letter in "HW"]
-        return Sizing(self.steps, self.raw, axes) if self.steps.sizing else None
+        return Sizing(self.steps, self.raw, self._image_axes) if self.steps.sizing else None
 
     @cached_property
     def resize(self) -> Resize | None:
@@ -161,6 +162,14 @@ class Pipeline:
     def resized(self) -> TensorSpec:
         return self.resize.output if self.resize else self.raw
 
+    @property
+    def square(self) -> int:
+        """The length to which `pad_to_square` is resized."""
+        height, width = (self.resized.dims[self.resize_layout.index(letter)].size for letter in "HW")
+        if height is None or height != width:
+            raise HalfpixelError("preprocess: behind pad_to_square, the resize must be to a fixed square")
+        return height
+
     def padded(self, length: Array, side: int) -> Array:
         """The length to which the resized height (side 0) or width (side 1) is padded."""
         box, multiple = self.steps.box, self.steps.pad_to_multiple
@@ -179,9 +188,10 @@ class Pipeline:
         if window := self.steps.window:
             edge = 1 if self.steps.longest_edge else self.steps.shortest_edge or 1
             smallest = [max(dim.smallest, edge) for dim in dims]
-            if any(size > least for size, least in zip(window, smallest, strict=True)):
+            if self.steps.pad_value is None and any(size > least for size, least in zip(window, smallest, strict=True)):
                 raise HalfpixelError(
-                    f"the crop {list(window)} is larger than the image, which may be as small as {smallest}"
+                    f"the crop {list(window)} is larger than the image, which may be as small as {smallest}; "
+                    "give a pad_value to pad it"
                 )
             dims = list(map(Dim, window))
         return TensorSpec(DType.F32, spec.dims).with_dims(dict(zip(axes, dims, strict=True)))
@@ -193,6 +203,17 @@ class Pipeline:
         if dim.largest is None:
             return Dim(multiple or 1, Variable())
         return Dim.spanning(self.padded(np.arange(dim.smallest, dim.largest + 1), side))
+
+    @property
+    def _image_axes(self) -> list[int]:
+        return [self.raw_layout.index(letter) for letter in "HW"]
+
+    @property
+    def _squared(self) -> TensorSpec:
+        """The raw image, once it is padded to a square."""
+        dims = [self.raw.dims[axis] for axis in self._image_axes]
+        sides = np.arange(max(dim.smallest for dim in dims), max(dim.largest or 0 for dim in dims) + 1)
+        return self.raw.with_dims({axis: Dim.spanning(sides) for axis in self._image_axes})
 
     @property
     def _framework(self) -> str | None:

@@ -20,6 +20,9 @@ from halfpixel.sources.preprocessing.steps import Steps
 _TRIED_SHAPES = ((301, 450), (517, 190))
 # The libraries' crops differ where so many pixels are cut off.
 _TELLING_EXCESS = 3
+# An image that is so many tenths of the resized one is blurred with several taps.
+_BLURRED = 19
+_ANY_IMAGE = TensorSpec.of(np.empty((1, 1, 3), np.uint8))
 _TORCH_MODES = {"NEAREST": "nearest-exact", "BILINEAR": "bilinear", "BICUBIC": "bicubic", "LANCZOS": "lanczos"}
 
 
@@ -49,6 +52,8 @@ class Processor:
             shapes = [*_TRIED_SHAPES]
             if edge and steps.window:
                 shapes.append((edge, edge + (steps.window[1] + _TELLING_EXCESS - edge) % 4))
+            if steps.blur:
+                shapes.append((_BLURRED * Pipeline(steps, _ANY_IMAGE).square // 10, 100))
             if all(self._agrees(steps, shape) for shape in shapes):
                 return steps
         raise HalfpixelError(f"{self.name} does more than resize, crop, pad and normalise; write a pipeline by hand")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import trunc
+from math import ceil, floor, trunc
 
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import Dim, TensorSpec
@@ -26,17 +26,17 @@ class Sizing:
         self.algebra = Algebra(declaration, simplifies=False)
         self._steps = steps
         self.raw = [self.algebra.length(declaration.specs["image"].dims[axis]) for axis in axes]
-        height, width = self.raw
-        sizes = self._letterboxed(height, width) if steps.box else self._by_edges(height, width)
-        self.sizes: list[Size] = [Op.MAX(size, 1) for size in sizes]
+        self.sizes: list[Size] = [Op.MAX(size, steps.size_multiple or 1) for size in self._sizes(*self.raw)]
 
     def dims(self) -> list[Dim]:
         """The ranges of the height and the width. Where the raw image has no bound, the steps may set one."""
         longest = self._steps.longest_edge or max(self._steps.box or [0])
+        if longest and self._steps.size_multiple:
+            longest += -longest % self._steps.size_multiple
         dims = []
         for size in self.sizes:
             # A size is monotonic in each length, but for roundings that are too frequent to miss.
-            dim = dim_of(self.algebra, size, is_monotonic=True)
+            dim = dim_of(self.algebra, size, is_monotonic=not self._steps.aim)
             if longest and dim.variable and dim.largest is None:
                 dim = Dim(variable=replace(dim.variable, high=longest))
             dims.append(dim)
@@ -47,6 +47,30 @@ class Sizing:
         box, multiple = self._steps.box, self._steps.pad_to_multiple
         assert box is not None
         return [n + (side - n) % multiple for n, side in zip(self.sizes, box, strict=True)] if multiple else box
+
+    def _sizes(self, height: Size, width: Size) -> list[Size]:
+        steps = self._steps
+        if steps.box:
+            return self._letterboxed(height, width)
+        if steps.aim:
+            return [self._in_multiples(size, is_whole=False) for size in self._scaled_least(height, width)]
+        sizes = self._by_edges(height, width) if steps.shortest_edge or steps.longest_edge else [height, width]
+        return [self._in_multiples(size, is_whole=True) for size in sizes] if steps.size_multiple else sizes
+
+    def _in_multiples(self, size: Size, *, is_whole: bool) -> Size:
+        multiple = self._steps.size_multiple or 1
+        if self._steps.size_rounding == "nearest":
+            return round(size / multiple) * multiple
+        if self._steps.size_rounding == "down":
+            return (size // multiple if is_whole else floor(size / multiple)) * multiple
+        return ((size + multiple - 1) // multiple if is_whole else ceil(size / multiple)) * multiple
+
+    def _scaled_least(self, height: Size, width: Size) -> list[Size]:
+        """DPT's `get_resize_output_image_size`, before it rounds."""
+        assert self._steps.aim is not None
+        down, across = self._steps.aim[0] / height, self._steps.aim[1] / width
+        scale = Op.WHERE(abs(1 - across) < abs(1 - down), across, down)
+        return [scale * height, scale * width]
 
     def _letterboxed(self, height: Size, width: Size) -> list[Size]:
         """Ultralytics' `LetterBox`."""

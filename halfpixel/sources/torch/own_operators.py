@@ -35,8 +35,8 @@ def _nms(
     return indices, counts
 
 
-# Says that the tensor is the network's output of this name.
-network_output = _defined("network_output(Tensor x, str name) -> Tensor", lambda x, name: x.clone())
+# Says that `x` is the network's output of this name. With the `images` beside it, a trace records a constant too.
+network_output = _defined("network_output(Tensor x, Tensor images, str name) -> Tensor", lambda x, *_: x.clone())
 # `graph.nms.non_max_suppression`.
 nms = _defined("nms(Tensor boxes, Tensor scores, Tensor classes, float iou, int most) -> (Tensor, Tensor)", _nms)
 # torchvision's function, whose own code branches on the number of boxes.

@@ -116,8 +116,8 @@ def _fixed_nms(boxes: TracedTensor, scores: TracedTensor, classes: TracedTensor,
     return record(own_operators.nms, boxes, scores, classes, iou, most, result=result)
 
 
-def _network_output(x: TracedTensor, name: str) -> Any:
-    return record(own_operators.network_output, x, name, result=x.value.meta.resized(x.value.meta.shape))
+def _network_output(x: TracedTensor, images: TracedTensor, name: str) -> Any:
+    return record(own_operators.network_output, x, images, name, result=x.value.meta.resized(x.value.meta.shape))
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:

@@ -38,6 +38,15 @@ _PRODUCTS = {"conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d
 _PRODUCTS_PER_ELEMENT = 32
 # Up to so many elements of their results are kept, so that the trace's run needn't compute the same again.
 _MOST_KEPT = 1 << 24
+# Python asks a subclass first, so a trace has `x > constant` for `constant < x`.
+_MIRRORED = {
+    "lt": torch.Tensor.gt,
+    "gt": torch.Tensor.lt,
+    "le": torch.Tensor.ge,
+    "ge": torch.Tensor.le,
+    "__eq__": torch.Tensor.__eq__,
+    "ne": torch.Tensor.ne,
+}
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
 
 
@@ -110,6 +119,8 @@ class NumberingMode(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.nn.functional.interpolate:
             with self:
                 args, kwargs = interpolate_arguments(args, kwargs)
+        if name in _MIRRORED and len(args) == 2 and not kwargs and self._is_second_alone_varying(*args):
+            function, args = _MIRRORED[name], args[::-1]
         given = tuple(args), kwargs or {}
         if name in RESHAPES_IN_PLACE and self._varies(args[0]):
             self._tensors[args[0]] = self._tensors[self._call(RESHAPES_IN_PLACE[name], given)]
@@ -158,6 +169,9 @@ class NumberingMode(TorchFunctionMode):  # type: ignore[misc]
             else:
                 settings.append((key, _comparable(leaf)))
         return self._numbers.of((function, torch.is_autocast_enabled("cpu"), *settings, *read)), tuple(read)
+
+    def _is_second_alone_varying(self, first: object, second: object) -> bool:
+        return torch.is_tensor(first) and torch.is_tensor(second) and self._varies(second) and not self._varies(first)
 
     def _varies(self, tensor: torch.Tensor) -> bool:
         return tensor in self._tensors or _storage(tensor) in self._last_writes

@@ -50,30 +50,25 @@ class FixedShapeDetector(DetectorNetwork):
     def forward(self, images: torch.Tensor | Sequence[torch.Tensor]) -> Outputs:
         images, detector = as_batch(images), self.detector
         outputs, resized = self.outputs_for(images)
-        outputs = {name: network_output(y, name) for name, y in outputs.items()}
+        outputs = {name: network_output(y, images, name) for name, y in outputs.items()}
         sizes = outputs["sizes"]
         if isinstance(detector, detection.FasterRCNN):
             found = _classified(detector.roi_heads, outputs, _proposals(detector.rpn, outputs), resized)
         else:
-            candidates = (
-                _by_class(detector, outputs)
-                if isinstance(detector, detection.ssd.SSD)
-                else _by_level(detector, outputs)
-            )
+            ranked = _by_class if isinstance(detector, detection.ssd.SSD) else _by_level
+            candidates = ranked(detector, outputs)
             passing = candidates.only(candidates.scores > detector.score_thresh)
             found = passing.clipped(sizes).suppressed(detector.nms_thresh, detector.detections_per_img)
 
         is_real = found.is_real
-        boxes = torch.where(
-            is_real[..., None], found.boxes * _for_corners(sizes[:, 2:].float() / sizes[:, :2].float()), 0
-        )
+        scales = _for_corners(sizes[:, 2:].float() / sizes[:, :2].float())
+        boxes = torch.where(is_real[..., None], found.boxes * scales, 0)
         answer = {COUNT: is_real.float().sum(1).long(), "boxes": boxes}
         answer |= {"scores": torch.where(is_real, found.scores, 0), "labels": torch.where(is_real, found.labels, 0)}
         if isinstance(detector, detection.FasterRCNN) and detector.roi_heads.has_mask():
             masks = _masks(detector.roi_heads, outputs, found, resized) * is_real.flatten()[:, None, None, None]
-            answer["masks"] = (
-                (pasted(masks, boxes.flatten(0, 1), images.shape[2:]) > 0.5).unflatten(0, boxes.shape[:2]).squeeze(2)
-            )
+            in_image = pasted(masks, boxes.flatten(0, 1), images.shape[2:]) > 0.5
+            answer["masks"] = in_image.squeeze(1).unflatten(0, boxes.shape[:2])
         return answer
 
 
@@ -93,7 +88,7 @@ def _by_level(detector: Any, outputs: Outputs) -> _Boxes:
         scores, classes = logits.sigmoid(), logits.shape[2]
         if isinstance(detector, detection.FCOS):
             scores = (scores * outputs[f"centerness_{level}"].sigmoid()).sqrt()
-        scores, indices = scores.flatten(1).topk(min(detector.topk_candidates, logits.shape[1] * classes))
+        scores, indices = _best(scores.flatten(1), detector.topk_candidates)
         rows = indices.div(classes, rounding_mode="trunc")
         levels.append(_Boxes(_decoded_rows(detector.box_coder, outputs, level, rows), scores, indices - rows * classes))
     return _joined(levels)
@@ -103,10 +98,9 @@ def _proposals(rpn: Any, outputs: Outputs) -> _Boxes:
     """`RegionProposalNetwork.filter_proposals`. Each level is a class of its NMS."""
     levels = []
     for level, logits in enumerate(by_level(outputs, "logits")):
-        best, rows = logits.flatten(1).topk(min(rpn.pre_nms_top_n(), logits.shape[1]))
-        levels.append(
-            _Boxes(_decoded_rows(rpn.box_coder, outputs, level, rows), best.sigmoid(), torch.full_like(rows, level))
-        )
+        best, rows = _best(logits.flatten(1), rpn.pre_nms_top_n())
+        boxes = _decoded_rows(rpn.box_coder, outputs, level, rows)
+        levels.append(_Boxes(boxes, best.sigmoid(), torch.full_like(rows, level)).only(best > -math.inf))
     found = _joined(levels).clipped(outputs["sizes"]).at_least(rpn.min_size)
     return found.only(found.scores >= rpn.score_thresh).suppressed(rpn.nms_thresh, rpn.post_nms_top_n())
 
@@ -129,6 +123,12 @@ def _masks(heads: Any, outputs: Outputs, found: _Boxes, resized: Sequence[int]) 
     features = pooled(heads.mask_roi_pool, by_level(outputs, "features"), found.boxes, resized)
     logits = heads.mask_predictor(heads.mask_head(features))
     return logits.gather(1, found.labels.view(-1, 1, 1, 1).expand(-1, 1, *logits.shape[2:])).sigmoid()
+
+
+def _best(scores: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The largest in each row, and their indices. They are so many however short the rows are."""
+    best, indices = torch.nn.functional.pad(scores, (0, count), value=-math.inf).topk(count)
+    return best, indices.clamp(max=scores.shape[1] - 1)
 
 
 def _decoded(coder: Any, deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:

@@ -43,6 +43,7 @@ class Detector:
         _require_plain(model)
         self._model: Any = copy_model(model)[0].eval()
         self._heads = self._model.roi_heads if isinstance(model, detection.FasterRCNN) else self._model
+        self._scales = [(pooler, pooler.scales) for pooler in _poolers(self._model)]
 
     def settings(self) -> dict[str, Any]:
         kind = next(kind for kind in _KINDS if isinstance(self._model, kind))
@@ -68,6 +69,9 @@ class Detector:
     def _with(self, settings: Mapping[str, Any]) -> Any:
         for key, name in _SETTINGS.items():
             setattr(self._heads, name, settings[key])
+        # A pooler keeps the scales of its first image.
+        for pooler, scales in self._scales:
+            pooler.scales = scales
         return self._model
 
     def _tensor(self, x: np.ndarray) -> torch.Tensor:
@@ -126,14 +130,19 @@ def _answer(found: Outputs) -> Answer:
     return answer | ({"masks": as_array(found["masks"][:, 0] > 0.5)} if "masks" in found else {})
 
 
+def _poolers(model: Any) -> list[Any]:
+    if not isinstance(model, detection.FasterRCNN):
+        return []
+    return [pooler for pooler in (model.roi_heads.box_roi_pool, model.roi_heads.mask_roi_pool) if pooler is not None]
+
+
 def _require_plain(model: Any) -> None:
     """Refuse a detector that does anything other than what `FixedShapeDetector` does."""
     name, is_rcnn = type(model).__name__, isinstance(model, detection.FasterRCNN)
     if not isinstance(model, _KINDS) or (is_rcnn and model.roi_heads.has_keypoint()):
         raise HalfpixelError(f"{name} is no SSD, RetinaNet, FCOS, Faster R-CNN or Mask R-CNN; {_WITHOUT}")
-    heads = model.roi_heads if is_rcnn else None
-    poolers = list(filter(None, [heads.box_roi_pool, heads.mask_roi_pool])) if heads else []
-    for part in (model, model.transform, *([model.rpn, heads] if heads else []), *poolers):
+    poolers = _poolers(model)
+    for part in (model, model.transform, *([model.rpn, model.roi_heads] if is_rcnn else []), *poolers):
         methods = [getattr(part, method) for method in _REPLACED if hasattr(part, method)]
         is_plain = all(getattr(each, "__module__", "").startswith("torchvision.") for each in methods)
         if has_forward_hook(part) or not is_plain:
