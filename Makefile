@@ -26,6 +26,7 @@ demo: .venv/demo
 bench: .venv/dev .venv-zoo/done
 	$(BIN)/python -m benchmarks
 	OMP_NUM_THREADS=1 YOLO_OFFLINE=true .venv-zoo/bin/python -m benchmarks.front_end
+	OMP_NUM_THREADS=1 YOLO_OFFLINE=true .venv-zoo/bin/python -m benchmarks.answers
 
 # Its libraries stay out of the tests' environment. The page is written even if a model fails.
 zoo: .venv-zoo/done

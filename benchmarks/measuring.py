@@ -58,6 +58,14 @@ def on_one_thread(model: Any, *inputs: np.ndarray) -> Callable[[], object]:
     return lambda: session.run(None, feeds)
 
 
+def run_on_noise(path: str, shape: tuple[int, ...]) -> dict[str, float]:
+    """Load a file and run it on an image, for `in_own_process`."""
+    import halfpixel
+
+    halfpixel.load(path)(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+    return {}
+
+
 def in_own_process(function: Callable[..., dict[str, float]], *arguments: object) -> dict[str, float]:
     """The function's figures, and the peak memory of a process that did nothing else, in MiB."""
     call = f"import {function.__module__} as part, {__name__} as own; "

@@ -81,4 +81,6 @@ def detector(name):
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    if name == "RetinaNet":
+        nn.init.constant_(model.head.classification_head.cls_logits.bias, -3.7)
     return model.eval()

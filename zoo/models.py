@@ -21,24 +21,29 @@ def seeded(*shapes: tuple[int, ...]) -> Callable[[Factory], Factory]:
         @wraps(make)
         def build() -> nn.Module:
             torch.manual_seed(0)
-            model = make().eval()
-            norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-            for norm in norms:
-                norm.train().momentum = 1.0
-            if norms:
-                with torch.no_grad():
-                    model(*(1.5 * torch.randn(shape) for shape in shapes))
-                # A channel that was dead on these few inputs would amplify any other without bound.
-                for norm in norms:
-                    norm.running_var += norm.running_var.mean()
-            return model.eval()
+            model = make()
+            return fit_norms(model, *(1.5 * torch.randn(shape) for shape in shapes))
 
         return build
 
     return decorate
 
 
-def _spread(model: nn.Module) -> nn.Module:
+def fit_norms(model: nn.Module, *inputs: torch.Tensor) -> nn.Module:
+    """The model in eval mode, with the statistics of these inputs in its BatchNorm."""
+    norms = [layer for layer in model.eval().modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    if norms:
+        with torch.no_grad():
+            model(*inputs)
+    # A channel that was dead on these few inputs would amplify any other without bound.
+    for norm in norms:
+        norm.running_var += norm.running_var.mean()
+    return model.eval()
+
+
+def spread(model: nn.Module) -> nn.Module:
     """Weights that keep a signal's size. A library's own are so small that every score ties."""
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
@@ -70,14 +75,14 @@ def rt_detr() -> nn.Module:
     config = transformers.RTDetrConfig(
         backbone_config=backbone, encoder_in_channels=[128, 256, 512], decoder_layers=2, num_queries=30
     )
-    return _spread(transformers.RTDetrForObjectDetection(config))
+    return spread(transformers.RTDetrForObjectDetection(config))
 
 
 @seeded()
 def depth_anything() -> nn.Module:
     sizes: dict[str, Any] = {"hidden_size": 384, "num_attention_heads": 6, "num_hidden_layers": 4, "image_size": 518}
     backbone = transformers.Dinov2Config(**sizes, out_indices=[1, 2, 3, 4], reshape_hidden_states=False)
-    return _spread(
+    return spread(
         transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig(backbone_config=backbone))
     )
 
@@ -88,7 +93,7 @@ def dpt() -> nn.Module:
     config = transformers.DPTConfig(
         **sizes, num_hidden_layers=4, backbone_out_indices=[0, 1, 2, 3], fusion_hidden_size=64
     )
-    return _spread(transformers.DPTForDepthEstimation(config))
+    return spread(transformers.DPTForDepthEstimation(config))
 
 
 def _sam() -> Any:
@@ -97,7 +102,7 @@ def _sam() -> Any:
         vision_config={**sizes, "global_attn_indexes": [1], "image_size": 512},
         prompt_encoder_config={"image_size": 512},
     )
-    return _spread(transformers.SamModel(config))
+    return spread(transformers.SamModel(config))
 
 
 @seeded()

@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from zoo.entries import ENTRIES, Entry
-from zoo.sides import PLAIN_SECONDS, TOLERANCES, Outcome, Verdict
+from zoo.pipelines import DEPLOYED, Deployed
+from zoo.sides import PIXELS, PLAIN_SECONDS, SHARES, TOLERANCES, Outcome, Verdict
 
 RESULTS = Path("build/zoo")
 PRECISIONS = ("fp32", "fp16")
@@ -30,9 +31,18 @@ Seeded weights show that a graph computes what the model does, and say nothing o
 the libraries' own classes, and the large ones have fewer layers or channels. SegNet and the deformable layer are
 written after their papers: see [`zoo/models.py`](../zoo/models.py).
 """
+_ANSWERS = f"""\
+## From a frame to the answer
+
+Each file has [both stages](postprocessing.md). It runs on four photos at three sizes, YOLO in batches of several
+sizes, beside its library's own pipeline in float32. In fp32 it is right if {SHARES["fp32"]:.1%} of the boxes or pixels
+agree, with each box within {PIXELS} pixels. In fp16 it needs {SHARES["fp16"]:.0%}: seeded scores lie close together, so
+an NMS may keep a box's neighbour in its place. A depth has the tolerances above. See
+[`zoo/finding.py`](../zoo/finding.py) for the weights.
+"""
 
 
-def save(outcome: Outcome, entry: Entry, side: str, precision: str) -> None:
+def save(outcome: Outcome, entry: Entry | Deployed, side: str, precision: str) -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     _path(entry, side, precision).write_text(json.dumps(asdict(outcome)))
 
@@ -55,14 +65,24 @@ def page() -> str:
         "```sh",
     ]
     lines += [f"halfpixel convert {shlex.join(entry.arguments)}" for entry in ENTRIES]
-    return "\n".join([*lines, "```"])
+    return "\n".join([*lines, "```\n", answers()])
 
 
-def _path(entry: Entry, side: str, precision: str) -> Path:
+def answers() -> str:
+    lines = [_ANSWERS, _row("model", "weights", *PRECISIONS), "|---" * (2 + len(PRECISIONS)) + "|"]
+    for entry in DEPLOYED:
+        outcomes = [_load(entry, "answer", precision) for precision in PRECISIONS]
+        cells = [f"{_cell(outcome)} {outcome.agreement}" for outcome in outcomes]
+        lines.append(_row(entry.name, "real" if entry.has_real_weights else "seeded", *cells))
+    commands = [f"halfpixel convert {shlex.join(entry.arguments)}" for entry in DEPLOYED]
+    return "\n".join([*lines, "\n```sh", *commands, "```"])
+
+
+def _path(entry: Entry | Deployed, side: str, precision: str) -> Path:
     return RESULTS / f"{entry.name}.{side}.{precision}.json"
 
 
-def _load(entry: Entry, side: str, precision: str) -> Outcome:
+def _load(entry: Entry | Deployed, side: str, precision: str) -> Outcome:
     fields = json.loads(_path(entry, side, precision).read_text())
     return Outcome(**fields | {"verdict": Verdict(fields["verdict"])})
 

@@ -18,7 +18,10 @@ import torch
 from click.testing import CliRunner
 from torch import nn
 
+import halfpixel
 from halfpixel import EngineResult, OnnxResult, cli
+from halfpixel.answers import Task, answers_in
+from halfpixel.answers.agreement import Agreement
 from halfpixel.convert.options import EngineOptions
 from halfpixel.errors import HalfpixelError, summary
 from halfpixel.graph import onnx_files
@@ -27,10 +30,14 @@ from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.notation import parse_shape
 from halfpixel.shapes.specs import DType, TensorSpec
 from zoo.entries import Entry
+from zoo.finding import photos
+from zoo.pipelines import Deployed
 
 PLAIN_SECONDS = 120
 # In float32: the largest error over the largest value. In float16: the length of the error over that of the output.
 TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2}
+# Of an answer: the share of its boxes, pixels or images that must agree, and how far a box may be off in float32.
+SHARES, PIXELS = {"fp32": 0.999, "fp16": 0.9}, 0.5
 
 
 class Verdict(str, Enum):
@@ -50,6 +57,7 @@ class Outcome:
     error: float = 0.0
     check: int = 0
     detail: str = ""
+    agreement: str = ""
 
 
 class Flat(nn.Module):
@@ -86,15 +94,20 @@ def export_plainly(model: nn.Module, declaration: Declaration, path: Path | None
     )
 
 
-def with_halfpixel(entry: Entry, precision: str, folder: Path) -> Outcome:
+def with_halfpixel(entry: Entry | Deployed, precision: str, folder: Path) -> Outcome:
     files = ["-o", str(folder / "ours.onnx"), "--engine", str(folder / "ours.engine")]
     done = CliRunner().invoke(cli.main, ["convert", *entry.arguments, "--precision", precision, *files])
     written = sorted(folder.glob("ours*.onnx"))
     lines = [line for line in done.output.splitlines() if line.startswith(("Parity", "Error"))]
     if not written:
         return Outcome(Verdict.REFUSED, check=done.exit_code, detail=done.output[-600:])
-    verdict, error = _compared(entry, written[0], precision)
-    return Outcome(verdict, any(folder.glob("*.engine")), error, done.exit_code, " ".join(lines))
+    builds = any(folder.glob("*.engine"))
+    if isinstance(entry, Entry):
+        verdict, error = _compared(entry, written[0], precision)
+        return Outcome(verdict, builds, error, done.exit_code, " ".join(lines))
+    agreement = _agreement(entry, written[0])
+    verdict = Verdict.RIGHT if _is_close(agreement, precision) else Verdict.WRONG
+    return Outcome(verdict, builds, agreement.error, done.exit_code, " ".join(lines), str(agreement))
 
 
 def with_pytorch(entry: Entry, precision: str, dynamo: bool, folder: Path) -> Outcome:
@@ -152,6 +165,28 @@ def _compared(entry: Entry, path: Path, precision: str) -> tuple[Verdict, float]
     if worst > TOLERANCES[precision]:
         return Verdict.WRONG, worst
     return Verdict.FAILS if fails else Verdict.RIGHT, worst
+
+
+@torch.no_grad()
+def _agreement(entry: Deployed, path: Path) -> Agreement:
+    """That of the file's answers with the library's own, on each photo at the smallest, an odd and the largest size."""
+    model, ours, total = entry.load(), halfpixel.load(path), Agreement(entry.task)
+    theirs = entry.pipeline_of(model)
+    for batch, size in enumerate([(360, 480), (601, 487), (720, 1280)], 1):
+        frames, batch = photos(*size), min(batch, entry.batch or 1)
+        for group in np.split(frames, range(batch, len(frames), batch)):
+            found = answers_in(ours(group if entry.batch else group[0]), entry.task)
+            for frame, answer in zip(group, found, strict=True):
+                total += Agreement.of(theirs(frame, model), answer, entry.task)
+    return total
+
+
+def _is_close(agreement: Agreement, precision: str) -> bool:
+    if agreement.task is Task.DEPTH:
+        return agreement.distance <= TOLERANCES[precision]
+    wrong_masks = agreement.wrong_mask_pixels / max(agreement.mask_pixels, 1)
+    is_near = precision != "fp32" or agreement.distance <= PIXELS
+    return is_near and min(agreement.share or 0, 1 - wrong_masks) >= SHARES[precision]
 
 
 def _error(wanted: np.ndarray, found: np.ndarray, precision: str, is_ranked: bool) -> float:

@@ -6,6 +6,7 @@ import torch
 import halfpixel
 from zoo.entries import ENTRIES
 from zoo.page import PRECISIONS, save
+from zoo.pipelines import DEPLOYED
 from zoo.sides import Verdict, apart, with_halfpixel, with_pytorch
 
 
@@ -32,3 +33,11 @@ class TestEachSide:
         outcome = apart(with_pytorch, entry, precision, exporter == "dynamo")
         save(outcome, entry, exporter, precision)
         assert outcome.builds or outcome.detail or outcome.verdict is Verdict.SLOW, "each failure has its cause"
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("entry", DEPLOYED, ids=lambda entry: entry.name)
+def test_answer_is_the_librarys(entry, precision):
+    outcome = apart(with_halfpixel, entry, precision)
+    save(outcome, entry, "answer", precision)
+    assert (outcome.verdict, outcome.builds, outcome.check) == (Verdict.RIGHT, True, 0), outcome

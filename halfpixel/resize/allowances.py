@@ -252,7 +252,11 @@ def for_postprocessing(y: np.ndarray, *, is_resized: bool) -> np.ndarray:
     if not (is_resized or y.ndim == 4):
         return np.asarray(_POSTPROCESSING * sizes)
     # A rounded coordinate mixes in the neighbours, however small the value itself is.
-    return np.asarray(max(_POSTPROCESSING, for_unseen_resize(max(y.shape[-2:]))) * (sizes + sizes.mean()))
+    for axis in range(1, y.ndim):
+        places = np.arange(y.shape[axis])
+        before, after = (sizes.take(places + step, axis, mode="clip") for step in (-1, 1))
+        sizes = np.maximum(sizes, np.maximum(before, after))
+    return np.asarray(max(_POSTPROCESSING, for_unseen_resize(max(y.shape[1:]))) * sizes)
 
 
 def most_flipped(count: int, precision: DType) -> int:

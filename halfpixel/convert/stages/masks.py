@@ -85,7 +85,8 @@ def _resizing_matrix(writer: StageWriter, length: Tensor, placement: Placement) 
     identity = reshape((unsqueeze(pixels, -1) == pixels).astype(np.float32), [1, length, length, 1])
     upsampled = frames.resized(writer, identity, length, [placement.size, 1])
     inside = frames.window(upsampled, [placement], is_cropped=writer.is_cropped)
-    return reshape(frames.resized(writer, inside, length, [placement.raw, 1]), [length, -1])
+    # With a -1 here, TensorRT's builder crashes.
+    return reshape(frames.resized(writer, inside, length, [placement.raw, 1]), [length, placement.raw])
 
 
 def _ones_between(pixels: Tensor, start: Tensor, end: Tensor) -> Array:

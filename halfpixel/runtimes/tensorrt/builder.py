@@ -35,7 +35,7 @@ _SHAPED_BY_DATA = ("NonMaxSuppression", "NonZero")
 # What to write in the place of an operator that no rewrite covers.
 _ADVICE = {
     "Compress": "keep every row, and mask with where",
-    "NonMaxSuppression": "give a fixed number of boxes, and suppress outside the engine",
+    "NonMaxSuppression": "leave the NMS to --postprocess, whose shapes are fixed",
     "NonZero": "keep every row and mask with where, or take a fixed number with topk or nonzero_static",
     "Unique": "sort and mark where neighbours differ, or count the classes with scatter_add",
     **dict.fromkeys(("SequenceConstruct", "SequenceEmpty", "SplitToSequence"), "stack the list into one tensor"),

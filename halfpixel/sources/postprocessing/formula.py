@@ -118,7 +118,8 @@ def _detections(steps: Detect, parts: Tensors, pipeline: Sequence[Placement], mo
     boxes = in_raw_image(boxes[kept].reshape(-1, 2, 2)).reshape(-1, 4)
     answer = {"boxes": boxes, "scores": scores[kept], "labels": labels[kept]}
     if "keypoints" in parts:
-        points = parts["keypoints"].T[rows].reshape(len(rows), len(parts["keypoints"]) // steps.keypoint_size, -1)
+        size = steps.keypoint_size
+        points = parts["keypoints"].T[rows].reshape(len(rows), len(parts["keypoints"]) // size, size)
         answer["keypoints"] = np.concatenate([in_raw_image(points[..., :2]), points[..., 2:]], axis=-1)
     if "masks" not in parts:
         return answer

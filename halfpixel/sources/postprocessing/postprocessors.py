@@ -23,6 +23,8 @@ AnswerFunction = Callable[[Any, Tensors, Sequence[Placement]], Answer]
 # The height and the width that the network is taken to be fed while the steps are tried, and some raw images' own.
 TRIED_SIZE = (96, 128)
 _TRIED_RAW_SIZES = ((101, 150), (133, 71), (60, 128))
+# So low that a box's second class passes too, and that any cap on the boxes shows.
+_TRIED_CONFIDENCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Postprocessor:
         assert self.function is not None
         with quietly("transformers"), failing_as(f"{self.name} fails"):
             answer = self.function(steps, outputs, placements)
-        return answer if steps.task.gives_map else best_first(answer, getattr(steps, "max_detections", None))
+        return answer if steps.task.gives_map else best_first(answer)
 
     def steps(self) -> Steps:
         """The reading that gives what it gives."""
@@ -66,6 +68,8 @@ class Postprocessor:
     def _agrees(self, steps: Steps, raw: tuple[int, int]) -> bool:
         like = {name: np.zeros(shape, np.float32) for name, shape in self.tried_shapes.items()}
         outputs = probe(steps, like, TRIED_SIZE, np.random.default_rng(0), is_crowded=True)
+        if "confidence" in self.takes:
+            steps = steps.model_copy(update={"confidence": _TRIED_CONFIDENCE})
         placements = geometry.letterboxed(raw, TRIED_SIZE)
         theirs, ours = self.run(steps, outputs, placements), formula.answer_of(steps, outputs, placements)
         agreement = Agreement.of(theirs, ours, steps.task)

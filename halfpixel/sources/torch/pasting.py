@@ -19,7 +19,8 @@ def pasted(masks: torch.Tensor, boxes: torch.Tensor, img_shape: Sequence[int], p
 def _weights(first: torch.Tensor, last: torch.Tensor, length: int, source: int) -> torch.Tensor:
     """The matrix of a bilinear resize from `source` pixels to those from the first to the last of an axis."""
     pixels = torch.arange(length, device=first.device).float()[:, None]
-    scale = source / (last - first + 1).clamp(min=1)
+    # A number over a tensor would be a product with its reciprocal, which rounds twice.
+    scale = torch.full_like(first, source) / (last - first + 1).clamp(min=1)
     places = (scale * (pixels - first + 0.5) - 0.5).clamp(0, source - 1)
     weights = (1 - (places - torch.arange(source, device=first.device)).abs()).clamp(min=0)
     return weights * ((pixels >= first) & (pixels <= last))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from operator import attrgetter
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -42,6 +43,12 @@ _SUBSTITUTES: dict[tuple[str, str], Callable[..., Any]] = {
     ("torchvision.models.detection._utils", "BoxCoder.decode"): _decode,
     ("torchvision.models.detection.roi_heads", "paste_masks_in_image"): pasted,
 }
+
+
+def is_in_substituted_call() -> bool:
+    """Whether a real run is inside one of those functions. What it calls there is not in the graph."""
+    running = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in walk_stack(sys._getframe()))
+    return any(function in _SUBSTITUTES for function in running)
 
 
 @contextmanager

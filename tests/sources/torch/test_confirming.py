@@ -1,6 +1,7 @@
 """What no trace can see is found by running the model itself."""
 
 import itertools
+import operator
 import random
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 import halfpixel
 from tests.sources.support import Lambda, assert_same
-from tests.support import invoke
+from tests.support import invoke, run
 
 pytestmark = pytest.mark.slow
 ROWS = "f32[1,5..24,2]"
@@ -49,6 +50,16 @@ def test_constant_that_numpy_changes_behind_the_trace_is_never_wrong():
 
     with pytest.raises(halfpixel.HalfpixelError, match="something else"):
         halfpixel.to_onnx(Lambda(function), shapes="f32[1,2]")
+
+
+@pytest.mark.parametrize("compare", [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne])
+def test_constant_on_the_left_of_a_comparison(compare):
+    class Comparing(torch.nn.Module):
+        def forward(self, x):
+            return compare(torch.arange(3.0), x)
+
+    found = run(halfpixel.to_onnx(Comparing(), shapes="f32[3]"), np.ones(3, np.float32))
+    assert found.tolist() == [compare(number, 1) for number in range(3)]
 
 
 def test_sizes_are_swept_only_where_python_reads_one():

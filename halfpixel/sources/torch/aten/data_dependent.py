@@ -97,6 +97,9 @@ def _unique(operator: Operator, x: TracedTensor, *settings: Any) -> Any:
 
 
 def _nms(operator: Operator, boxes: TracedTensor, *others: Any) -> Any:
+    # A box that is inside out overlaps nothing in torchvision, and ONNX would swap its corners.
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    boxes = torch.cat([starts, torch.maximum(starts, ends)], 1)
     return record(operator, boxes, *others, result=_indices(boxes, _length_from(boxes)))
 
 

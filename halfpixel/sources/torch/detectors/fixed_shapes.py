@@ -137,7 +137,9 @@ def _decoded(coder: Any, deltas: torch.Tensor, anchors: torch.Tensor) -> torch.T
 
 
 def _decoded_rows(coder: Any, outputs: Outputs, level: int, rows: torch.Tensor) -> torch.Tensor:
-    return _decoded(coder, _rows(outputs[f"deltas_{level}"], rows), _rows(outputs[f"anchors_{level}"], rows))
+    # Every image has the same anchors. TensorRT fails on a GatherElements of those where sizes vary.
+    anchors = outputs[f"anchors_{level}"][0].index_select(0, rows.flatten()).view(*rows.shape, 4)
+    return _decoded(coder, _rows(outputs[f"deltas_{level}"], rows), anchors)
 
 
 def _rows(boxes: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:

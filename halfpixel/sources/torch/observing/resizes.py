@@ -28,6 +28,7 @@ from halfpixel.sources.torch.internals.dispatch import Operator, OperatorMode
 from halfpixel.sources.torch.observing.dithering import Ditherer
 from halfpixel.sources.torch.observing.rankings import ComparisonMode, RankingMode
 from halfpixel.sources.torch.resize_operators import MODES, axes_of, describe, is_global_pool
+from halfpixel.sources.torch.substitutes import is_in_substituted_call
 
 _INTERPOLATE = inspect.signature(torch.nn.functional.interpolate)
 
@@ -78,7 +79,7 @@ class _ResizeMode(TorchFunctionMode):  # type: ignore[misc]
             return result
         x = args[0] if args else kwargs.pop("input")
         settings = _Settings.of(name, args[1:], kwargs, x.ndim)
-        if is_global_pool(settings.mode, result.shape[-settings.axes :]):
+        if is_global_pool(settings.mode, result.shape[-settings.axes :]) or is_in_substituted_call():
             return result
 
         seen = ObservedCall(
