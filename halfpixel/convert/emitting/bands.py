@@ -6,6 +6,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.convert.plan import Band
+from halfpixel.graph.shaping import gather, narrow, pad
 from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.tables import Table
 from halfpixel.runtimes.kernels import SUMS_IN_FLOAT32
@@ -29,14 +30,21 @@ def weighted_sums(rows: Tensor, table: Table, band: Band, o: Array) -> Array:
     return _chunked_sums(rows, table.indices, weights, band.chunks, o)
 
 
+def two_products(rows: Tensor, table: Table) -> list[Tensor]:
+    """Each output's two taps times their weights. Adding those is several times as fast as a ReduceSum of integers."""
+    indices, weights = (rows.builder.typed(each, np.int32) for each in (table.indices, table.weights))
+    # A table whose second taps are all zero has only one.
+    weights = pad(weights, 2, {1: (0, 1)})
+    return [_gather(rows, gather(indices, np.int64(-tap), 1)) * narrow(weights, 1, tap, tap + 1) for tap in (0, 1)]
+
+
 def lane_sums(rows: Tensor, table: Table) -> Array:
     """Apply the table as OpenCV's vertical pass on uint8 does, which drops low bits before it adds.
 
-    Nothing here is negative, so a quotient is the same as its shift. The sums are so small that float32 holds them.
+    Nothing here is negative, so a quotient is the same as its shift.
     """
-    taps = _gather(quotient(rows, 1 << _BITS_OFF_ROWS), table.indices)
-    products = quotient(taps * table.weights[..., None], 1 << _BITS_OFF_PRODUCTS)
-    return rows.builder.along("ReduceSum", products, [2], keepdims=0)
+    first, second = two_products(quotient(rows, 1 << _BITS_OFF_ROWS), table)
+    return quotient(first, 1 << _BITS_OFF_PRODUCTS) + quotient(second, 1 << _BITS_OFF_PRODUCTS)
 
 
 def _unrolled_sums(rows: Tensor, table: Table) -> Array:

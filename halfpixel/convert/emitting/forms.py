@@ -158,8 +158,12 @@ def _emit_band(resize: Resize, band: Band, image: Image, extent: Extent, *, is_l
     if band.rotates:
         image = image.turned(index)
     rows = image.rows(index)
-    if isinstance(arithmetic, RoundOnce) and arithmetic.drops_bits and is_last:
+    is_opencv_linear = isinstance(arithmetic, RoundOnce) and arithmetic.drops_bits
+    if is_opencv_linear and is_last:
         sums = _to_level(bands.lane_sums(rows, table), _LANE_UNIT)
+    elif is_opencv_linear:
+        first, second = bands.two_products(rows, table)
+        sums = first + second
     else:
         sums = bands.weighted_sums(rows, table, band, extent.o)
         if isinstance(arithmetic, RoundEachPass):

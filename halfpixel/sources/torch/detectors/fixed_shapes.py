@@ -152,4 +152,4 @@ def _joined(levels: Sequence[_Boxes]) -> _Boxes:
 
 def _for_corners(x_and_y: torch.Tensor) -> torch.Tensor:
     """[B,2] as [B,1,4]."""
-    return x_and_y.float().repeat(1, 2)[:, None]
+    return torch.cat([x_and_y, x_and_y], 1)[:, None].float()

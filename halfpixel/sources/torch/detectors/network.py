@@ -49,9 +49,9 @@ class DetectorNetwork(torch.nn.Module):  # type: ignore[misc]
             parts["features"] = [features[name] for name in pooled_levels(detector, list(features))]
 
         outputs = {f"{name}_{level}": y for name, tensors in parts.items() for level, y in enumerate(tensors)}
-        sizes = torch.tensor(
-            [resized.shape[2], resized.shape[1], images.shape[3], images.shape[2]], device=images.device
-        )
+        # They are counted, since TensorRT fails on a resize's computed size that is also read as a number.
+        lengths = resized.shape[2], resized.shape[1], images.shape[3], images.shape[2]
+        sizes = torch.stack([torch.ones(length, device=images.device).sum() for length in lengths]).long()
         return outputs | {"sizes": sizes.expand(batch, 4)}, resized.shape[-2:]
 
 
