@@ -90,7 +90,7 @@ def test_links_lead_somewhere():
 
 
 def test_reference_pages_list_what_the_code_takes():
-    for name in ("to_onnx", "to_tensorrt", "check", "record", "explain"):
+    for name in ("to_onnx", "to_tensorrt", "check", "load", "record", "explain"):
         listed = re.search(rf"^`{name}\((.*)\)`", text_of("docs/api.md"), re.MULTILINE)[1]
         assert re.findall(r"(?:^|, )(\w+)", listed) == list(inspect.signature(getattr(halfpixel, name)).parameters)
     assert all(f"| `{framework}` |" in text_of("docs/descriptors.md") for framework in SCHEMAS)

@@ -229,9 +229,8 @@ def run(
     with _session(verbose, file) as screen:
         from halfpixel.cli.running import run_on_files
 
-        run_on_files(
-            screen, halfpixel.load(file, builder=tensorrt.builder, plugins=tensorrt.plugins), inputs, output, draw
-        )
+        with halfpixel.load(file, builder=tensorrt.builder, plugins=tensorrt.plugins) as model:
+            run_on_files(screen, model, inputs, output, draw)
 
 
 @main.command()

@@ -98,6 +98,16 @@ class Model:
             _require_declared_size(name, inputs[name], spec)
         return self._runner.run(inputs)
 
+    def close(self) -> None:
+        """Free its memory on the GPU. Leaving a `with` block does so too."""
+        self._runner.close()
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
     def _takes_in_a_profile(self, inputs: Tensors) -> bool:
         has_ranks = all(inputs[name].ndim == spec.rank for name, spec in self._declaration.specs.items())
         return has_ranks and self._runner.takes(inputs)

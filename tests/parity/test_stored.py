@@ -101,6 +101,12 @@ def test_format_3_holds_random_outputs_rejected_sizes_and_filters():
     assert (report.status, {output.status for output in report.backends[0].outputs}) == ("not decided", {"passed"})
 
 
+def test_format_4_and_an_onnx_file_hold_their_stages():
+    report = check(STORED / "format-4.recording", STORED / "format-4.onnx")
+    assert report.passed and "boxes match" in report.cause
+    assert halfpixel.load(STORED / "format-4.onnx").names == ("cat", "[bold]dog", "bïrd")
+
+
 def test_format_1_with_an_exporters_name_for_a_dimension():
     assert check(PADDLE, STORED / "format-1.paddle.onnx").passed
 

@@ -19,8 +19,9 @@ from halfpixel.runtimes.tensorrt import device
 from halfpixel.runtimes.tensorrt.engines import EngineRunner
 from halfpixel.shapes.specs import DType
 from halfpixel.testing import assert_parity
+from tests import heads
 from tests.runtimes.stand_in import Machine
-from tests.support import ANTIALIAS, ROOT, SEGMENTER, assert_close, invoke, noise, parsed
+from tests.support import ANTIALIAS, ROOT, SEGMENTER, assert_close, invoke, noise, parsed, run
 
 RANGED = ANTIALIAS | {"input": "f32[1..4,3,32..64,37]"}
 OLD_DRIVER = "createInferRuntime: Error Code 6: API Usage Error (CUDA initialization failure with error: 35)"
@@ -54,6 +55,21 @@ def test_check_takes_two_builds_and_two_contexts(machine):
     assert (machine.builds, machine.contexts) == (2, 2)
     assert len(resizes) == len(report.backends[0].resizes) >= 20
     assert {resize.status for resize in resizes} == {"passed"}
+
+
+def test_engine_is_loaded_and_checked_with_its_stages(machine):
+    stages = {"preprocess": heads.LETTERBOX, "postprocess": heads.DETECT}
+    engine = halfpixel.to_tensorrt(heads.detector(), shapes=heads.FRAMES, **stages)
+    engine.save("model.engine")
+    assert "boxes match" in assert_parity(heads.detector(), "model.engine").cause
+    with halfpixel.load("model.engine") as model:
+        frame = noise(50, 70, 3, dtype=np.uint8)
+        assert_close(model(frame)["boxes"], run(engine.onnx, frame)[1])
+        assert list(model.names) == heads.NAMES
+        with pytest.raises(halfpixel.HalfpixelError, match=r"40\.\.90"):
+            model(frame[:39])
+    machine.distort = lambda y: y * 1.01 if y.ndim == 3 else y
+    assert "coordinates of boxes differ" in halfpixel.check(heads.detector(), "model.engine").cause
 
 
 def test_engine_that_computes_something_else_fails(machine):
@@ -219,6 +235,7 @@ def test_runtime_is_looked_for_in_nvidias_wheel(tmp_path, monkeypatch, platform,
 def test_polygraphy_that_was_imported_first_changes_nothing():
     script = f"""
 import polygraphy.backend.trt, pytest, halfpixel
+from tests import heads
 from tests.runtimes.stand_in import Machine
 Machine().install(pytest.MonkeyPatch())
 assert halfpixel.check({ANTIALIAS}, halfpixel.to_tensorrt({ANTIALIAS}), require_gpu=True).passed

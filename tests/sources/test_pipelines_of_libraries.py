@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 import halfpixel
 from halfpixel.testing import assert_parity
+from tests import heads
 from tests.support import assert_close, noise, parsed, run, session
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -171,6 +172,19 @@ class TestFileFromUltralytics:
         steps = {"auto": True, "channels": "RGB"}
         result = halfpixel.to_onnx(self.file(dims), shapes=RANGE, preprocess=steps, target="onnxruntime")
         assert_close(run(result, frame), letterboxed(frame, 32, stride), 1e-6)
+
+    def test_depth_is_stretched(self):
+        frame, file = noise(25, 70, 3, dtype=np.uint8), self.file(task="depth")
+        wanted = cv2.resize(frame, (32, 32))[None, ..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)
+        assert_close(run(halfpixel.to_onnx(file, shapes=RANGE, preprocess="auto"), frame), wanted, 1e-6)
+
+    def test_answer_is_held_to_our_formula(self):
+        file = heads.detector()
+        stated = {"task": "pose", "names": str(dict(enumerate("abcdefg"))), "kpt_shape": "[2, 3]"}
+        file.metadata_props.extend(self.file(**stated).metadata_props)
+        result = halfpixel.to_onnx(file, shapes=RANGE, preprocess="auto", postprocess="auto")
+        assert [y.name for y in result.model.graph.output] == ["count", "boxes", "scores", "labels", "keypoints"]
+        assert assert_parity(file, result).oracle == "formula"
 
     def test_their_wrapper_is_told_to_give_its_model(self):
         wrapper = type("Model", (torch.nn.Module,), {"__module__": "ultralytics.engine.model"})

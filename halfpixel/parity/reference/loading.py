@@ -28,6 +28,8 @@ class NamedSource:
     request: Request
     preprocess: object = None
     postprocess: object = None
+    # The options whose values are those that the artefact records.
+    remembered: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -54,7 +56,7 @@ class NamedSource:
         own = stages_in(self.source).steps
         lacking = [option for option in stored.steps if option not in own and getattr(self, option, "") is None]
         remembered: dict[str, Any] = {option: stored.auto.get(option) or stored.steps[option] for option in lacking}
-        return replace(self, **remembered)
+        return replace(self, remembered=tuple(lacking), **remembered)
 
     def open(
         self, artefact_inputs: Mapping[str, TensorSpec], *, only_given: bool, seed: int, kept: tuple[str, ...] = ()
@@ -71,6 +73,8 @@ class NamedSource:
             request = replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept)
             source = load(source, request, self.preprocess, self.postprocess)
         notes = []
+        if self.remembered:
+            notes.append(f"the source is given the {' and '.join(self.remembered)} that the artefact records")
         if kept and not self.is_loaded:
             notes.append(f"the file was made to keep only {', '.join(kept)}, so no other output is compared")
         return LiveReference(source, only_given=only_given, seed=seed, notes=notes)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from halfpixel.sources.postprocessing.postprocessors import Postprocessor
 from halfpixel.sources.postprocessing.steps import Detect, Steps
 from halfpixel.sources.preprocessing.pipeline import Placement
 from halfpixel.sources.preprocessing.processors import is_a
+from halfpixel.sources.preprocessing.transformers import read
 
 # The numbers of classes and of queries, and the size of a map, on which a processor is tried.
 _CLASSES, _QUERIES, _MAP = 5, 7, (24, 32)
@@ -24,6 +26,14 @@ _MASK_SIZE = 384
 
 
 def preprocessing(model: Any) -> object:
+    processor = _processor(model)
+    if model.name_or_path:
+        return processor
+    note = f"the model was not loaded from a folder or a hub, so its processor is a default {type(processor).__name__}"
+    return replace(read(processor), notes=(note,))
+
+
+def _processor(model: Any) -> object:
     """The processor that is saved beside the model. One that was built from a configuration has its class's default."""
     if model.name_or_path:
         return huggingface.load_preprocessing(model.name_or_path)
@@ -37,7 +47,7 @@ def postprocessing(model: Any, processor: object) -> Postprocessor:
         # As in their pipeline for the task.
         is_multi_label = config.problem_type == "multi_label_classification" or config.num_labels == 1
         return classifier("logits", names, "sigmoid" if is_multi_label else "softmax")
-    processor = processor if is_a(processor, "BaseImageProcessor") else preprocessing(model)
+    processor = processor if is_a(processor, "BaseImageProcessor") else _processor(model)
     if "ForObjectDetection" in kinds:
         return _detector(_method(processor, "object_detection"), config)
     if "ForDepthEstimation" in kinds:

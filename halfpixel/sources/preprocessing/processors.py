@@ -34,11 +34,13 @@ class Processor:
         name: What to call it in a message.
         function: Gives its own CHW result for an RGB image in HWC.
         readings: The pipelines that its settings may mean.
+        notes: What the user should be told.
     """
 
     name: str
     function: Callable[[np.ndarray], Any]
     readings: Iterable[dict[str, Any]]
+    notes: tuple[str, ...] = ()
 
     def run(self, image: np.ndarray) -> np.ndarray:
         with quietly("transformers"), failing_as(f"{self.name} fails"):

@@ -37,7 +37,7 @@ def preprocessed(load_network: Callable[[Request], Source], request: Request, gi
     stage.image_name, taken = next(iter(network.declaration.specs.items()))
     _require_taken(fed, taken, stage.image_name)
     if given.steps.channels == "BGR":
-        stage.notes = [f"input '{stage.image_name}' has its channels in BGR order"]
+        stage.notes = [*stage.notes, f"input '{stage.image_name}' has its channels in BGR order"]
 
     declaration = Declaration.of({**network.declaration.specs, stage.image_name: stage.pipeline.raw})
     examples = None
@@ -62,6 +62,7 @@ class Preprocessing(Stage):
         self.steps, self.auto = given.steps, given.auto
         self.pipeline = Pipeline(given.steps, raw)
         self.is_real = oracle.is_real(self.pipeline)
+        self.notes = given.processor.notes if given.processor else ()
         self.image_name = ""
         self._given = given
 
