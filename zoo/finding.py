@@ -17,11 +17,15 @@ PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 _FITTED_SIZE = (320, 448)
 # So many scores of each head pass the threshold, over all the photos.
 _PASSING = 24
+_GRAIN = 8
 
 
 def photos(height: int, width: int) -> np.ndarray:
     """The real photographs that scikit-image ships, at this size, in NHWC."""
-    return np.stack([Image.fromarray(getattr(data, name)()).resize((width, height)) for name in PHOTOS])
+    pixels = np.stack([Image.fromarray(getattr(data, name)()).resize((width, height)) for name in PHOTOS])
+    # Without a sensor's grain, a seeded model gives the boxes all over a flat sky the same score.
+    grain = np.random.default_rng(0).integers(-_GRAIN, _GRAIN + 1, pixels.shape)
+    return np.clip(pixels + grain, 0, 255).astype(np.uint8)
 
 
 @torch.no_grad()

@@ -105,7 +105,8 @@ def convert(
             raise HalfpixelError("--no-check conflicts with the check's own options and with the reports")
         if not conversion.target.builds_engines and (tensorrt.builder or tensorrt.plugins):
             raise HalfpixelError(f"--builder and --plugins have no effect with --target {target}")
-        if not conversion.calibration and {checking.min_cosine, checking.min_snr, checking.min_agreement} != {None}:
+        floors = {checking.min_cosine, checking.min_snr, None if source.postprocess else checking.min_agreement}
+        if not conversion.calibration and floors != {None}:
             raise HalfpixelError("--min-cosine, --min-snr and --min-agreement are for int8; add --precision int8")
         results = list(filter(None, [output, engine]))
         other_names = [name(path) for path in results for name in (workflow.failed_name, workflow.unchecked_name)]

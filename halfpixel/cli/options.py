@@ -249,7 +249,9 @@ checking = _group(
     click.option("--min-cosine", type=float, help="For int8: the least cosine similarity of each output."),
     click.option("--min-snr", type=float, metavar="DB", help="For int8: the least signal-to-noise ratio."),
     click.option(
-        "--min-agreement", type=float, help="For int8: the least top-1 agreement, mask IoU or share of boxes."
+        "--min-agreement",
+        type=float,
+        help="For int8 or an answer: the least top-1 agreement, mask IoU or share of boxes.",
     ),
     click.option("--outputs", multiple=True, metavar="NAME,…", help="Compare only these outputs."),
     click.option("--layers", is_flag=True, help="Report each module's error and cosine similarity."),

@@ -103,9 +103,9 @@ def _observe(
             unrun = RuntimeObservations(engine.name, engine.role, reason=engine.reason)
             return Observations(source.label, artefact.label, [unrun]), engine.name
         inputs, stages = engine.runner.specs(), engine.runner.stages
-    _require_effect(options, artefact)
 
     source = source.with_stages(stages)
+    _require_effect(options, artefact, has_answer=bool(source.postprocess) or Postprocessing.option in stages.steps)
     if _lacks_pipeline(source, artefact):
         cleanup.enter_context(advising(_GIVE_PIPELINE))
     kept = kept_outputs(artefact.onnx.model) if artefact.onnx else ()
@@ -221,9 +221,10 @@ def _is_judged_by_figures(inspector: Inspector, reference: Reference, options: C
     return has_levels and not reference.is_quantised and options.precision in (None, DType.S8)
 
 
-def _require_effect(options: CheckOptions, artefact: Artefact) -> None:
+def _require_effect(options: CheckOptions, artefact: Artefact, *, has_answer: bool) -> None:
     has_levels = artefact.onnx is not None and is_quantised(artefact.onnx.model.graph.all_nodes())
-    if options.floors.stated and not (has_levels or options.precision is DType.S8):
+    floors = replace(options.floors, agreement=None) if has_answer else options.floors
+    if floors.stated and not (has_levels or options.precision is DType.S8):
         raise HalfpixelError("min_cosine, min_snr and min_agreement have no effect: they judge a quantised graph")
 
 

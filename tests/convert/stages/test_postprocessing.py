@@ -116,6 +116,7 @@ def test_narrow_network_has_a_float32_answer(precision, tmp_path):
     report = halfpixel.check(heads.mapper(), result, folder)
     assert report.passed, report
     assert report.cause.startswith("on 4 given inputs, ") and "of 16,384 pixels differ" in report.cause
+    assert "is below 1" in halfpixel.check(heads.mapper(), result, folder, min_agreement=1).cause
 
 
 @pytest.mark.parametrize(
