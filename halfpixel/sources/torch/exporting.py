@@ -8,6 +8,8 @@ import torch
 from halfpixel import progress
 from halfpixel.errors import HalfpixelError, SourceError, advising, stage
 from halfpixel.graph.choices import Shapes
+from halfpixel.graph.markers import name_by_module
+from halfpixel.graph.metadata import store_versions
 from halfpixel.shapes.declaration import Values
 from halfpixel.sizes.algebra import Algebra
 from halfpixel.sizes.formulas import Formula, any_of, is_data_dependent
@@ -80,6 +82,8 @@ def export(subject: Subject, traced: Traced, example: Values | None, opset: int)
         exports.append(Export(write_model(program, trace.path, list(trace.result), subject.state.names, opset)))
     shapes = [_output_shapes(trace) for trace in forced] if forced else None
     whole = branches.under_if(exports, [trace.path for trace in found.traces], shapes)
+    name_by_module(whole.model)
+    store_versions(whole.model, {"PyTorch": torch.__version__})
     notes = [f"{_NOT_TAKEN}: {rejection}" for rejection in rejections[:1]]
     return replace(whole, notes=[*notes, *whole.notes], confirmed_sizes=confirmation.count, has_exact_shapes=True)
 

@@ -16,16 +16,17 @@ from halfpixel.sources.torch.base import TorchSource
 from halfpixel.sources.torch.internals import modules
 from halfpixel.sources.torch.locations import Locator, stack_locator
 from halfpixel.sources.torch.program import ProgramSource
+from halfpixel.sources.torch.script import ScriptSource
 from halfpixel.sources.torch.signature import Arguments
 from halfpixel.sources.torch.tensors import cast
 
 
 def load_torch(source: object, request: Request, label: str) -> Source:
-    """A module or an exported program."""
+    """A module, TorchScript or an exported program."""
     if isinstance(source, torch.export.ExportedProgram):
         return ProgramSource(source, request, label)
     if isinstance(source, torch.jit.ScriptModule):
-        raise HalfpixelError(f"{label} is TorchScript, which can't be traced; give the original nn.Module")
+        return ScriptSource(source, request, label)
     if not isinstance(source, torch.nn.Module):
         raise HalfpixelError(f"{label} is not a torch.nn.Module or an ExportedProgram")
     if any(kind.__module__ == "ultralytics.engine.model" for kind in type(source).__mro__):
@@ -38,7 +39,7 @@ class ModuleSource(TorchSource):
     """A module. A copy of it is exported and run, in eval mode."""
 
     def __init__(self, model: torch.nn.Module, request: Request, label: str) -> None:
-        self._model = _unwrapped(model)
+        self._model = unwrapped(model)
         self._arguments, examples = Arguments.of(self._model, request)
         request = replace(request, artefact_inputs=_in_own_precision(request.artefact_inputs, self._model))
         interface = Interface.of(request, dict.fromkeys(self._arguments.slots), examples)
@@ -67,9 +68,9 @@ def _in_own_precision(specs: Mapping[str, TensorSpec], model: torch.nn.Module) -
     return {name: replace(spec, dtype=DType.F32) if spec.dtype.is_half else spec for name, spec in specs.items()}
 
 
-def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
     """The model inside `DataParallel` and `torch.compile`, which only wrap it."""
     if isinstance(model, torch.nn.DataParallel):
-        return _unwrapped(model.module)
+        return unwrapped(model.module)
     inner = modules.compiled_module(model)
-    return model if inner is None else _unwrapped(inner)
+    return model if inner is None else unwrapped(inner)

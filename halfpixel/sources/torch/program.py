@@ -1,7 +1,7 @@
 """An `ExportedProgram`, or its `.pt2` file, as a source."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +35,7 @@ _RUNNING: ContextVar[fx.Node | None] = ContextVar("running node", default=None)
 
 def load_program(path: Path, request: Request) -> Source:
     """A file from `torch.export.save`."""
-    progress.step(f"Loading {path}")
+    progress.stage(f"Loading {path}")
     if not zipfile.is_zipfile(path):
         raise HalfpixelError(f"{path} is cut short or not a .pt2 archive; save it again with torch.export.save")
     with quietly(), failing_as(f"{path} is not a program from torch.export.save"), path.open("rb") as file:
@@ -133,13 +133,17 @@ def _user_leaves(program: ExportedProgram) -> dict[str, Any]:
     return {argument.name: getattr(argument, "value", fakes.get(argument.name)) for argument in arguments}
 
 
+def is_training_call(arguments: Mapping[str, Any]) -> bool:
+    """Whether an operator with these arguments drops values out, or updates its statistics."""
+    drops_out = arguments.get("train") and arguments.get("p")
+    return bool(drops_out or (arguments.get("training") and arguments.get("running_mean") is not None))
+
+
 def _require_eval_mode(program: ExportedProgram, label: str) -> None:
     """A program keeps the mode that it was exported in."""
     for node in program.graph.nodes:
         given = bound_arguments(node.target, node.args, node.kwargs) if is_operator(node.target) else {}
-        drops_out = given.get("train") and given.get("p")
-        updates_statistics = given.get("training") and given.get("running_mean")
-        if drops_out or updates_statistics:
+        if is_training_call(given):
             raise HalfpixelError(
                 f"{label} was exported in training mode ({node.target}); call model.eval() and export it again"
             )

@@ -51,7 +51,7 @@ def _extreme(original: Callable[..., Any], op: Op, *args: Any, **kwargs: Any) ->
 
 
 def _map(function: Any, *iterables: Any, **options: Any) -> Any:
-    overridden = (override for name, override in _BUILTINS.items() if function is getattr(builtins, name))
+    overridden = (override for name, override in BUILTINS.items() if function is getattr(builtins, name))
     return map(next(overridden, function), *iterables, **options)
 
 
@@ -59,7 +59,7 @@ def _logarithm(size: Size, base: Size | None = None) -> Any:
     return Op.LOG(size) if base is None else Op.LOG(size) / Op.LOG(base)
 
 
-_BUILTINS: dict[str, Callable[..., Any]] = {
+BUILTINS: dict[str, Callable[..., Any]] = {
     "int": partial(_converted, int, Op.INT),
     "float": partial(_converted, float, Op.FLOAT),
     "len": _len,
@@ -112,10 +112,10 @@ class BuiltinOverrides(ExitStack):
 
     def _override(self, namespace: dict[str, Any], name: str, code: CodeType) -> None:
         own = namespace.get(name)
-        if name in _BUILTINS and own is None and (id(namespace), name) not in self._overridden:
+        if name in BUILTINS and own is None and (id(namespace), name) not in self._overridden:
             self._overridden.add((id(namespace), name))
             key = _CalleeName(name)
-            namespace[key] = _BUILTINS[name]
+            namespace[key] = BUILTINS[name]
             self.callback(namespace.pop, key, None)
         # These give any other caller just what `math` gives.
         elif own is math and not _MATH.keys().isdisjoint(code.co_names):
