@@ -4,12 +4,14 @@ A marked node carries its operator in `node.meta`, which onnx-ir keeps through c
 It is either a Resize of somebody's file, or a placeholder in our own domain that an exporter wrote in place of one.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import onnx
 import onnx_ir as ir
 
+from halfpixel.graph.metadata import module_path
 from halfpixel.graph.operators import MarkedOperator
 from halfpixel.graph.traversal import all_nodes
 
@@ -38,6 +40,15 @@ def mark(model: ir.Model, node: ir.Node, operator: MarkedOperator) -> None:
     if is_placeholder(node):
         # Without the import, ONNX's shape inference gives up on the whole model.
         model.opset_imports[DOMAIN] = VERSION
+
+
+def name_by_module(model: ir.Model) -> None:
+    """Name each node after its module and its operator, as in `layer1.0.conv1/Conv`. Profilers show these names too."""
+    counts = Counter[str]()
+    for node in model.graph.all_nodes():
+        stem = f"{module_path(node)}/{'Resize' if is_placeholder(node) else node.op_type}"
+        node.name = f"{stem}_{counts[stem]}" if counts[stem] else stem
+        counts[stem] += 1
 
 
 def operator_of(node: ir.Node) -> MarkedOperator | None:

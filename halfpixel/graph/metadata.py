@@ -26,6 +26,8 @@ _SHAPES_KEY = "halfpixel.shapes"
 _VALUES_KEY = "halfpixel.values"
 # On the model: the source's names of the only outputs that were asked for, one to a line.
 _KEPT_KEY = "halfpixel.kept_outputs"
+# On the model: a JSON object with the version of the framework that it was exported from.
+_VERSIONS_KEY = "halfpixel.versions"
 # On the model: its `StoredStages`. Files from before that have only the flag, if they have a pipeline.
 STAGES_KEY = "halfpixel.stages"
 PREPROCESSES_KEY = "halfpixel.preprocesses"
@@ -46,6 +48,10 @@ def original_name(node: ir.Node) -> str:
 def location_of(node: ir.Node) -> Location:
     """The node's module, and during a conversion the model's own line too."""
     return Location(module_path(node), node.meta.get(LINE_KEY, ""))
+
+
+def store_versions(model: ir.Model, versions: Mapping[str, str]) -> None:
+    model.metadata_props[_VERSIONS_KEY] = json.dumps(versions)
 
 
 def store_kept_outputs(model: ir.Model, names: Sequence[str]) -> None:

@@ -56,17 +56,17 @@ class Calibration:
         """At most so many of the files, from all over the list."""
         return Calibration(self.paths[:: -(-len(self.paths) // count)])
 
-    def inputs(self, source: Source) -> Iterator[tuple[float, Tensors]]:
-        """Each set of inputs, with the share of the files that came before it."""
+    def inputs(self, source: Source) -> Iterator[Tensors]:
         for number, path in enumerate(self.paths):
-            yield from ((number / len(self.paths), inputs) for inputs in _read(path, source))
+            progress.step(path.name, number, len(self.paths))
+            yield from _read(path, source)
 
     def survey(self, source: Source) -> list[str]:
         """Read every file, so that a bad one is refused before the long work. Returns notes on those that stand out."""
         paths = sorted({*self.paths, *self.held_out})
         peaks: dict[str, dict[Path, float]] = defaultdict(dict)
         for number, path in enumerate(paths):
-            progress.step("Reading the calibration files", number / len(paths))
+            progress.step("Reading the calibration files", number, len(paths))
             for inputs in _read(path, source):
                 for name, x in inputs.items():
                     if DType.of(x.dtype).is_float:

@@ -152,6 +152,7 @@ class Source(ABC):
         examples: The first set of example inputs, under the declaration's names.
         stages: What comes in front of its network, and what behind it.
         network: The source without those.
+        metadata: What its library would write into an ONNX file of it.
     """
 
     def __init__(self, label: str, request: Request, interface: Interface) -> None:
@@ -162,6 +163,7 @@ class Source(ABC):
         self.examples = interface.examples
         self.stages: Sequence[Stage] = ()
         self.network = self
+        self.metadata: Mapping[str, str] = {}
 
     @abstractmethod
     def export(self, opset: int) -> Export:

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import halfpixel
-from halfpixel.sources.loading import load
+from halfpixel.sources.loading import GivenSource
 from halfpixel.sources.request import Request
 from tests.support import assert_close, noise, parsed
 
@@ -15,14 +15,14 @@ CUBIC_LINE = """g (%s[1,2,%s] x) => (%s[1,2,9] y) <int64[3] s = {1,2,9}> { y = R
 
 @pytest.mark.parametrize("length", ["5", "N"])
 def test_cubic_that_onnx_runtime_lacks_is_pytorchs(length):
-    source, x = load(parsed(CUBIC_LINE % ("float", length, "float", "cubic")), Request()), noise(1, 2, 5)
+    source, x = GivenSource(parsed(CUBIC_LINE % ("float", length, "float", "cubic")), Request()).load(), noise(1, 2, 5)
     wanted = functional.interpolate(torch.from_numpy(x)[:, :, None], (1, 9), mode="bicubic")[:, :, 0]
     assert not source.is_real
     assert_close(source.run({"x": x})["y"], wanted)
 
 
 def test_integers_are_clipped_where_the_filter_overshoots():
-    source = load(parsed(CUBIC_LINE % ("uint8", 5, "uint8", "cubic")), Request())
+    source = GivenSource(parsed(CUBIC_LINE % ("uint8", 5, "uint8", "cubic")), Request()).load()
     y = source.run({"x": np.tile(np.uint8([0, 0, 255, 255, 255]), (1, 2, 1))})["y"]
     assert (y[0, 0, :2].tolist(), y[0, 0, 5:7].tolist()) == ([0, 0], [255, 255])
 
@@ -32,7 +32,7 @@ def test_resize_that_onnx_runtime_would_skip_is_shifted():
         y = Resize<mode="cubic">(x, "", s) }"""
     x = noise(1, 1, 2, 10)
     wanted = functional.interpolate(torch.from_numpy(x), scale_factor=(1, 1.04), mode="bicubic")
-    assert_close(load(parsed(text), Request()).run({"x": x})["y"], wanted)
+    assert_close(GivenSource(parsed(text), Request()).load().run({"x": x})["y"], wanted)
     report = halfpixel.check(parsed(text), parsed(text), target="onnxruntime")
     assert (report.oracle, report.passed) == ("formula", False)
     assert halfpixel.check(parsed(text), halfpixel.to_onnx(parsed(text)), target="onnxruntime").passed

@@ -12,7 +12,7 @@ from halfpixel.sources.hubs.pretrained import Pretrained
 _NOT_LEARNED = ("num_batches_tracked", "position_ids", "relative_position_index", "inv_freq", "masked_bias")
 
 
-def load_model(name: str) -> Pretrained:
+def load_model(name: str, *, needs_weights: bool) -> Pretrained:
     with _transformers(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         # The class that the weights were saved from, so that its head is there. timm's configurations name none.

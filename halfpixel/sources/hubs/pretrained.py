@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from halfpixel.errors import HalfpixelError, SourceError
+from halfpixel.errors import HalfpixelError, SourceError, listed
 from halfpixel.shapes.declaration import Tensors
 from halfpixel.sources.seeding import Seeder
 from halfpixel.sources.source import Source
-
-_LISTED = 4
 
 
 class Pretrained(NamedTuple):
@@ -34,13 +32,13 @@ def require_own_weights(pretrained: Pretrained, load: Callable[[], Source]) -> S
     source = load()
     if pretrained.unused:
         raise HalfpixelError(
-            f"{source.label} has weights that its configuration has no place for: {_listed(pretrained.unused)}; "
+            f"{source.label} has weights that its configuration has no place for: {listed(pretrained.unused)}; "
             "correct its config.json, or build the model in a function and give that as file.py:function"
         )
     if pretrained.lost_head and not (source.request.keep_outputs or source.request.compared_outputs):
         raise HalfpixelError(
             f"{source.label} names no class that transformers has, and {type(pretrained.module).__name__} leaves out "
-            f"{_listed(pretrained.lost_head)}; build the model in a function and give that as file.py:function, or "
+            f"{listed(pretrained.lost_head)}; build the model in a function and give that as file.py:function, or "
             "name the outputs that need no head with --keep-outputs"
         )
     if pretrained.missing:
@@ -58,7 +56,7 @@ def _require_unneeded(pretrained: Pretrained, source: Source, load: Callable[[],
     _redraw(pretrained)
     after = _outputs(load(), trials)
     if not before:
-        raise HalfpixelError(f"{source.label} lacks the weights {_listed(pretrained.missing)}")
+        raise HalfpixelError(f"{source.label} lacks the weights {listed(pretrained.missing)}")
 
     names = list(before[0])
     pairs = list(zip(before, after, strict=False))
@@ -69,7 +67,7 @@ def _require_unneeded(pretrained: Pretrained, source: Source, load: Callable[[],
         others = ",".join(name for name in names if name not in changed)
         remedy = f"leave that out with --keep-outputs {others}" if others else "give a checkpoint that has them"
         raise HalfpixelError(
-            f"{source.label} lacks the weights {_listed(pretrained.missing)}, so {', '.join(needed)} would come from "
+            f"{source.label} lacks the weights {listed(pretrained.missing)}, so {', '.join(needed)} would come from "
             f"random ones; {remedy}"
         )
 
@@ -92,8 +90,3 @@ def _redraw(pretrained: Pretrained) -> None:
     for name in pretrained.missing:
         if name in weights and weights[name].is_floating_point():
             weights[name].uniform_(0.01, 1, generator=generator)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(sorted(names)[:_LISTED]) + more

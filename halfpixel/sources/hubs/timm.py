@@ -10,9 +10,9 @@ from halfpixel.errors import HalfpixelError, failing_as, require
 from halfpixel.sources.hubs.pretrained import Pretrained
 
 
-def load_model(name: str) -> Pretrained:
+def load_model(name: str, *, needs_weights: bool) -> Pretrained:
     with _timm(name) as timm:
-        model = timm.create_model(name, pretrained=True)
+        model = timm.create_model(name, pretrained=needs_weights)
         return Pretrained(model, timm.data.resolve_model_data_config(model)["input_size"])
 
 

@@ -1,7 +1,7 @@
 """The stages of a model from Ultralytics, or of an ONNX file that it has exported: what its predictor does."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +10,14 @@ import onnx_ir as ir
 
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph.values import real_inputs
+from halfpixel.shapes.notation import parse_shape
 from halfpixel.sources.libraries.ultralytics_predictor import Predictor
-from halfpixel.sources.onnx.ultralytics import DAMAGED
+from halfpixel.sources.onnx.ultralytics import DAMAGED, with_stride
 from halfpixel.sources.postprocessing.postprocessors import TRIED_SIZE, Postprocessor
 from halfpixel.sources.preprocessing import torchvision
 from halfpixel.sources.preprocessing.processors import Processor, is_a
+from halfpixel.sources.request import Request
+from halfpixel.sources.source import Source
 
 # The predictor's defaults. It moves the boxes of each class this far apart before its NMS.
 _NMS = {"iou": 0.7, "class_offset": 7680, "max_candidates": 30000}
@@ -72,6 +75,40 @@ def postprocessing(model: Any, processor: object) -> Postprocessor:
     predictor = Predictor(network_of(model), settings.task, settings.size, is_rt_detr=settings.is_rt_detr)
     takes = ["confidence", "max_detections", "top", *([] if settings.ranks_boxes else ["iou", "class_agnostic"])]
     return Postprocessor(name, [steps], predictor.postprocess, takes, _tried_shapes(settings))
+
+
+def load_as_exported(model: Any, request: Request, load: Callable[[Request], Source]) -> Source:
+    """Their module with the ends and the metadata of their own export, so that their loader takes the file."""
+    settings = _settings(model)
+    shapes = request.shapes
+    if not (request.states_inputs or request.artefact_inputs):
+        shapes = (parse_shape([1, 3 if settings.has_colour else 1, *settings.size]),)
+    elif isinstance(shapes, tuple) and settings.task != "classify":
+        shapes = tuple(with_stride(spec, settings.stride or 1) for spec in shapes)
+    request = replace(request, shapes=shapes, input_names=request.input_names or ("images",))
+    if request.keep_outputs and request.keep_outputs != tuple(settings.outputs):
+        return load(request)
+    names = request.output_names or tuple(f"output{number}" for number in range(len(settings.outputs)))
+    source = load(replace(request, keep_outputs=tuple(settings.outputs), output_names=names))
+
+    declaration = source.declaration
+    batch, channels, *size = next(iter(declaration.specs.values())).shape_at(
+        declaration.runnable(declaration.largest())
+    )
+    stated: dict[str, object] = {
+        "author": "Ultralytics",
+        "task": settings.task,
+        "head": type(model.model[-1]).__name__,
+        "stride": settings.stride,
+    }
+    stated |= {"batch": batch, "channels": channels, "imgsz": size, "names": dict(settings.names)}
+    stated |= {
+        "end2end": settings.ranks_boxes and not settings.is_rt_detr,
+        "args": {"dynamic": bool(declaration.variables)},
+    }
+    stated |= {"kpt_shape": list(settings.keypoints)} if settings.keypoints else {}
+    source.metadata = {key: str(value) for key, value in stated.items()}
+    return source
 
 
 def network_of(model: Any) -> Any:

@@ -114,7 +114,7 @@ class OnnxSource(Source):
 
     def _run(self, inputs: Tensors, observer: Observer) -> Tensors:
         feeds = self._feeds(inputs)
-        outputs = self._runner.run(feeds)
+        outputs = self._outputs(feeds)
         if observer.resize:
             for run in self._resize_observer.run(feeds):
                 reaches = frozenset(name for name, nodes in self._contributors.items() if run.subgraph.node in nodes)
@@ -139,6 +139,9 @@ class OnnxSource(Source):
                     if run := run_alone(subgraph, x):
                         calls.append(self._observed(run))
         return calls
+
+    def _outputs(self, feeds: Tensors) -> Tensors:
+        return self._runner.run(feeds)
 
     def _feeds(self, inputs: Tensors) -> Tensors:
         return {self._own_inputs[name]: x for name, x in inputs.items()}

@@ -1,5 +1,6 @@
 """What the metadata of an ONNX file from Ultralytics says about its input. Nothing of theirs is imported."""
 
+import json
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -7,7 +8,7 @@ import onnx_ir as ir
 from halfpixel.errors import HalfpixelError, failing_as
 from halfpixel.graph.metadata import PREPROCESSES_KEY, STAGES_KEY
 from halfpixel.shapes.declaration import Declaration
-from halfpixel.shapes.specs import Dim, Variable
+from halfpixel.shapes.specs import Dim, TensorSpec, Variable
 
 DAMAGED = "Ultralytics' metadata in this file is damaged"
 
@@ -19,13 +20,27 @@ def has_written(model: ir.Model) -> bool:
     return is_theirs and not {PREPROCESSES_KEY, STAGES_KEY} & metadata.keys()
 
 
+def engine_header(model: ir.Model) -> bytes:
+    """What their loader wants in front of an engine: the length of the metadata, and that as JSON."""
+    if not has_written(model) or model.graph.inputs[0].name != "images":
+        raise HalfpixelError(
+            "Ultralytics' loader takes the bare network, with an input called images; give ultralytics:best.pt or "
+            "their ONNX file, without stages or new names"
+        )
+    text = json.dumps({key: value for key, value in model.metadata_props.items() if not key.startswith("halfpixel.")})
+    return len(text).to_bytes(4, "little") + text.encode()
+
+
 def in_strides(model: ir.Model, declaration: Declaration) -> Declaration:
     """The declaration with only those heights and widths that the model takes: multiples of its stride."""
     name, spec = next(iter(declaration.specs.items()))
-    if not has_written(model) or model.metadata_props.get("task") == "classify" or spec.rank != 4:
+    if not has_written(model) or model.metadata_props.get("task") == "classify":
         return declaration
-    stepped = {axis: _stepped(spec.dims[axis], _stride(model)) for axis in (2, 3)}
-    return Declaration.of({**declaration.specs, name: spec.with_dims(stepped)})
+    return Declaration.of({**declaration.specs, name: with_stride(spec, _stride(model))})
+
+
+def with_stride(spec: TensorSpec, stride: int) -> TensorSpec:
+    return spec.with_dims({axis: _stepped(spec.dims[axis], stride) for axis in (2, 3)}) if spec.rank == 4 else spec
 
 
 def _stride(model: ir.Model) -> int:

@@ -36,7 +36,7 @@ def load_tensorflow(source: Any, request: Request, label: str) -> Source:
 def load_keras(path: Path, request: Request) -> Source:
     """A `.keras` file, in safe mode, so that it can run no code."""
     archives.require_safe_size(path)
-    progress.step(f"Loading {path}")
+    progress.stage(f"Loading {path}")
     keras = require("keras", "halfpixel[tensorflow]", purpose="a .keras file")
     with quietly(), failing_as(f"{path} doesn't load in Keras's safe mode"):
         model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
@@ -45,7 +45,7 @@ def load_keras(path: Path, request: Request) -> Source:
 
 def load_saved_model(path: Path, request: Request) -> Source:
     """A SavedModel's folder."""
-    progress.step(f"Loading {path}")
+    progress.stage(f"Loading {path}")
     with quietly(), failing_as(f"{path} doesn't load as a SavedModel"):
         return _from_signatures(tf.saved_model.load(str(path)), request, str(path))
 
