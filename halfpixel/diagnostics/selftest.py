@@ -102,7 +102,7 @@ def run_selftest() -> list[SelftestOutcome]:
     }
     outcomes = []
     for name, start in runtimes.items():
-        progress.step(f"Testing {name}")
+        progress.stage(f"Testing {name}")
         try:
             runtime = start()
             results = [result for suite in suites for result in _differences(suite, runtime)]

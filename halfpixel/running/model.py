@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from halfpixel import files, progress
+from halfpixel.contents import ENGINE_SUFFIXES
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.damage import diagnose_corrupt_onnx
@@ -42,7 +43,7 @@ def load(path: files.AnyPath, *, builder: str | None = None, plugins: Sequence[f
     if not isinstance(path, str | os.PathLike):
         raise HalfpixelError(f"load takes the path of an ONNX file or an engine; save this {type(path).__name__} first")
     path = files.expanded(path)
-    if path.suffix.lower() in products.ENGINE_SUFFIXES:
+    if path.suffix.lower() in ENGINE_SUFFIXES:
         files.require_content(path)
         engine = EngineRunner(path, products.choose(builder), list(map(Path, plugins)))
         return Model(path, engine, Declaration.of(engine.specs()), engine.stages)

@@ -1,11 +1,15 @@
 """Run an ONNX model in ONNX Runtime."""
 
+import json
 import weakref
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from enum import Enum
 from functools import cache
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -29,6 +33,7 @@ _LACKS = (
     "is under development",
 )
 _FATAL_ONLY = 4
+_PROFILED_RUNS, _KERNEL_TIME = 5, "_kernel_time"
 _FLOATS: dict[ir.DataType | None, DType] = {ir.DataType.from_numpy(each.numpy): each for each in DType if each.is_float}
 
 
@@ -57,14 +62,20 @@ class Provider(Enum):
             return "ONNX Runtime"
 
     def load(
-        self, model: ir.Model, declaration: Declaration, path: Path | None = None, *, is_deployed: bool = False
+        self,
+        model: ir.Model,
+        declaration: Declaration,
+        path: Path | None = None,
+        *,
+        is_deployed: bool = False,
+        threads: int | None = None,
     ) -> "OnnxRuntimeRunner":
         if self is Provider.CUDA:
             require_gpu()
             if self.value not in onnxruntime().get_available_providers():
                 raise UnavailableError("this ONNX Runtime has no CUDA provider; onnxruntime-gpu has one")
             _load_cuda_libraries()
-        return OnnxRuntimeRunner(model, path, provider=self, is_deployed=is_deployed)
+        return OnnxRuntimeRunner(model, path, provider=self, is_deployed=is_deployed, threads=threads)
 
 
 @cache
@@ -84,6 +95,7 @@ class OnnxRuntimeRunner:
         provider: Where it runs.
         optimises: Whether ONNX Runtime may fuse and fold nodes, as it does by default.
         is_deployed: Whether it has ONNX Runtime's own settings, and not those that suit a check.
+        threads: How many it then uses, if not one for each core.
     """
 
     def __init__(
@@ -94,6 +106,7 @@ class OnnxRuntimeRunner:
         provider: Provider = Provider.CPU,
         optimises: bool = True,
         is_deployed: bool = False,
+        threads: int | None = None,
     ) -> None:
         self.title = provider.title
         self.inputs = [str(value.name) for value in real_inputs(model.graph)]
@@ -103,6 +116,7 @@ class OnnxRuntimeRunner:
         self._provider = provider
         self._optimises = optimises
         self._is_deployed = is_deployed
+        self._threads = threads
         ends = (*model.graph.inputs, *model.graph.outputs)
         self._bfloat16_ends = {value.name for value in ends if value.dtype == ir.DataType.BFLOAT16}
         if self._bfloat16_ends:
@@ -115,7 +129,7 @@ class OnnxRuntimeRunner:
         session = self._open()
         # A check has several sessions, so a large model is in memory only while it runs.
         self._session = None if self._is_large else session
-        if not self._is_large:
+        if not (self._is_large or is_deployed):
             cleanup.close()
 
     def takes(self, feeds: Tensors) -> bool:
@@ -133,19 +147,51 @@ class OnnxRuntimeRunner:
             ) from error
         return self._with_ends_as(DType.BF16.numpy, dict(zip(self.outputs, outputs, strict=True)))
 
+    def on_device(self, feeds: Tensors) -> Callable[[], None]:
+        """A function that runs it on these inputs, which are copied to the GPU once, and leaves the outputs there."""
+        session = self._session or self._open()
+        binding, to_device = session.io_binding(), onnxruntime().OrtValue.ortvalue_from_numpy
+        for name, x in self._with_ends_as(np.dtype(np.float32), feeds).items():
+            binding.bind_ortvalue_input(name, to_device(x, "cuda", 0))
+        for name in self.outputs:
+            binding.bind_output(name, "cuda")
+
+        def launch() -> None:
+            session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+
+        return launch
+
+    def profile(self, feeds: Tensors) -> dict[str, float]:
+        """Each node's median milliseconds, under the name that ONNX Runtime gives it once it has fused what it can."""
+        with TemporaryDirectory(prefix="halfpixel-") as folder:
+            options = self._options()
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+            session = self._open(options)
+            for _ in range(_PROFILED_RUNS):
+                session.run(self.outputs, self._with_ends_as(np.dtype(np.float32), feeds))
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        times = defaultdict(list)
+        for event in events:
+            if event["name"].endswith(_KERNEL_TIME):
+                times[event["name"].removesuffix(_KERNEL_TIME)].append(event["dur"] / 1000)
+        return {name: float(np.median(each)) for name, each in times.items()}
+
     def close(self) -> None:
         self._session = None
 
     def _with_ends_as(self, dtype: np.dtype[Any], tensors: Tensors) -> Tensors:
         return {name: x.astype(dtype) if name in self._bfloat16_ends else x for name, x in tensors.items()}
 
-    def _open(self) -> Any:
+    def _open(self, options: Any = None) -> Any:
         runtime = onnxruntime()
         providers: list[object] = [Provider.CPU.value]
         if self._provider is Provider.CUDA:
             providers.insert(0, (Provider.CUDA.value, {"use_tf32": "0"}))
         try:
-            session = runtime.InferenceSession(str(self._path), self._options(), providers, enable_fallback=False)
+            session = runtime.InferenceSession(
+                str(self._path), options or self._options(), providers, enable_fallback=False
+            )
         except Exception as error:
             if fault := machine_fault(str(error)):
                 raise fault from error
@@ -166,6 +212,7 @@ class OnnxRuntimeRunner:
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         if self._is_deployed:
+            options.intra_op_num_threads = self._threads or 0
             return options
         # The arena keeps the peak of every shape that was ever run.
         options.enable_cpu_mem_arena = False

@@ -76,7 +76,7 @@ class Parsed:
 
 def parse(model: ir.Model, path: Path, options: BuildOptions) -> Parsed:
     """Put the model's file at `path` to the parser, and build nothing."""
-    progress.step(f"Parsing with {options.product}")
+    progress.stage(f"Parsing with {options.product}")
     outcome = run_worker(model, path, options)
     readings = {label(node): tensorrt.read_layer(layer["settings"]) for node, layer in _layers(model, outcome)}
     return Parsed(f"{options.product} {outcome.version}", _refusals(model, outcome, options.product), readings)
@@ -85,7 +85,7 @@ def parse(model: ir.Model, path: Path, options: BuildOptions) -> Parsed:
 def build(model: ir.Model, path: Path, options: BuildOptions, engine: Path) -> str:
     """Build the model's file at `path` into `engine`. Returns the product and the version that built it."""
     options = options.for_model(model)
-    progress.step(f"Building with {options.product}")
+    progress.stage(f"Building with {options.product}")
     # The worker gets a copy, so that a failed build leaves the user's cache as it was.
     cache = None
     if options.timing_cache:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from halfpixel.contents import NAME_START
 from halfpixel.errors import RunnerError, UnavailableError
 from halfpixel.graph import onnx_files
 from halfpixel.graph.stages import StoredStages
@@ -82,7 +83,7 @@ class EngineRunner:
     def stages(self) -> StoredStages:
         """Those that it was built with, if halfpixel has built it."""
         name = str(self._loaded.engine.name)
-        return StoredStages.parse(name) if name.startswith('{"format"') else StoredStages()
+        return StoredStages.parse(name) if name.startswith(NAME_START) else StoredStages()
 
     def specs(self) -> dict[str, TensorSpec]:
         """The inputs, with the ranges of the first profile."""
@@ -92,6 +93,14 @@ class EngineRunner:
             values = [ValueRange(low, high) for low, high in self._values(name, 0)]
             specs[name] = TensorSpec(self._dtypes[name], dims).with_values(values if len(dims) < 2 else ())
         return specs
+
+    def output_types(self) -> dict[str, str]:
+        """Each output's type and shape, as the engine states them."""
+        shapes = {name: self._loaded.engine.get_tensor_shape(name) for name in self.outputs}
+        return {
+            name: f"{self._dtypes[name]}[{','.join(str(n) if n >= 0 else '?' for n in shape)}]"
+            for name, shape in shapes.items()
+        }
 
     def takes(self, feeds: Tensors) -> bool:
         return self._profile_for(feeds) is not None

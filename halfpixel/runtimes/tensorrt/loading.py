@@ -1,27 +1,22 @@
 """Load an engine's file, or say why it doesn't load here."""
 
 import ctypes
-import json
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from halfpixel.contents import split_header
 from halfpixel.errors import HalfpixelError, RunnerError, UnavailableError, failing_as, summary
 from halfpixel.runtimes.machine_faults import machine_fault
 from halfpixel.runtimes.tensorrt.products import Product, search_path
 
 
 def without_metadata(content: bytes) -> bytes:
-    """The engine itself. Ultralytics puts a length and that many bytes of JSON in front of its engines."""
-    end = 4 + int.from_bytes(content[:4], "little")
-    with suppress(ValueError):
-        if content[4:5] == b"{" and json.loads(content[4:end]) is not None:
-            return content[end:]
-    return content
+    """The engine itself, without any header of Ultralytics'."""
+    return content[split_header(content)[1] :]
 
 
 class LoadedEngine:

@@ -38,6 +38,7 @@ class BuildOptions:
     workspace: int | None = None
     timing_cache: Path | None = None
     plugins: Sequence[Path] = ()
+    ultralytics_header: bool = False
     size_inputs: Sequence[str] = ()
     varying_inputs: Sequence[str] = ()
 

@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
 import onnx_ir as ir
 
 from halfpixel import progress
+from halfpixel.contents import engine_name, read_contents
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.graph.metadata import STAGES_KEY
 from halfpixel.graph.traversal import all_nodes
@@ -21,6 +22,8 @@ from halfpixel.runtimes.machine_faults import MORE_MEMORY, machine_fault, memory
 from halfpixel.runtimes.tensorrt import worker
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.runtimes.tensorrt.products import Product, search_path
+from halfpixel.runtimes.tensorrt.worker import BUILDER_VERSION
+from halfpixel.version import __version__
 
 _WORKER = Path(worker.__file__)
 # The status of a process that got SIGKILL.
@@ -62,8 +65,7 @@ def run_worker(
         module=options.product.module,
         model=str(path),
         engine=str(engine) if engine else None,
-        # An engine has no metadata, but it keeps its network's name.
-        name=model.metadata_props.get(STAGES_KEY, ""),
+        name=_name(model, path, options) if engine else "",
         operators=sorted({node.op_type for node in all_nodes(model) if node.domain == ""}),
         profiles=options.shape_ranges(),
         size_inputs=list(options.size_inputs),
@@ -118,10 +120,20 @@ def _gather(events: Iterable[dict[str, Any]], product: Product) -> Outcome:
     for event in events:
         match event:
             case {"done": fraction}:
-                progress.step(f"Building with {product}", fraction)
+                progress.step("", round(100 * fraction), 100)
             case {"log": [is_error, text]}:
                 progress.LOGGER.debug("%s: %s", product, text)
                 logs.append((is_error, text))
             case _:
                 told |= event
     return Outcome(**told, logs=logs)
+
+
+def _name(model: ir.Model, path: Path, options: BuildOptions) -> str:
+    """What the engine keeps of the file, with the ranges of its first profile. The worker fills in its own version."""
+    contents = read_contents(path)
+    ranges = {name: spec.declared for profile in options.profiles[:1] for name, spec in profile.specs.items()}
+    versions = {str(options.product): BUILDER_VERSION, "halfpixel": __version__} | contents.versions
+    return engine_name(
+        model.metadata_props.get(STAGES_KEY, ""), replace(contents, inputs=ranges or contents.inputs, versions=versions)
+    )

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from halfpixel.errors import HalfpixelError, UnavailableError, suggest
 
-ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
-
 
 class Product(Enum):
     """One of NVIDIA's two TensorRT packages. They share an API, and neither loads the other's engines."""

@@ -17,6 +17,9 @@ Tell = Callable[..., None]
 _OLDEST = (10, 3)
 _RESIZE_ENUMS = ("resize_mode", "coordinate_transformation", "selector_for_single_pixel", "nearest_rounding")
 
+# In a job's name, this stands for the version of TensorRT. It is longer than any.
+BUILDER_VERSION = "<the builder's version>"
+
 
 class Job(TypedDict):
     """What to parse and, if `engine` is given, how to build it."""
@@ -124,7 +127,7 @@ def _resize_layers(trt: Any, network: Any) -> list[ResizeLayer]:
 def _build(trt: Any, builder: Any, network: Any, job: Job, tell: Tell) -> None:
     """Write the engine and the timing cache, if the builder succeeds."""
     assert job["engine"] is not None
-    network.name = job["name"] or network.name
+    network.name = job["name"].replace(BUILDER_VERSION, trt.__version__) or network.name
     config = builder.create_builder_config()
     # TF32 keeps 10 bits of each factor, which costs a weighted sum three digits.
     config.clear_flag(trt.BuilderFlag.TF32)
