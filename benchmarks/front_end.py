@@ -35,7 +35,7 @@ MEAN_GOAL, WORST_GOAL, CHECKED_GOAL = 0.5, 1, 1
 def convert_with_check(model: torch.nn.Module, declaration: Declaration, path: Path) -> None:
     """What `halfpixel convert` does by default, with TensorRT's parser."""
     source = NamedSource(model, Request.parse(shapes=[spec.declared for spec in declaration.specs.values()]))
-    job = workflow.Job(source, ConversionOptions(), path, None, None, CheckOptions(), EngineOptions.parse().build)
+    job = workflow.Job(source, ConversionOptions(), path, None, None, CheckOptions(), EngineOptions.of({}).build)
     report = workflow.convert_and_check(job).report
     assert report, report
 

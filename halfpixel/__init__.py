@@ -26,11 +26,14 @@ if TYPE_CHECKING:
         Status,
     )
     from halfpixel.running.model import Model, load
+    from halfpixel.running.timing import bench
+    from halfpixel.running.timings import Timing, Timings
 
 __all__ = [
     "Backend", "Decision", "EngineResult", "Figures", "Finding", "HalfpixelError", "LayerResult", "Model",
     "NativeSettings", "OnnxResult", "OutputResult", "Recording", "Report", "ResizeResult", "Rewrite", "Role", "Status",
-    "UnavailableError", "add_resize", "check", "explain", "identify", "load", "record", "to_onnx", "to_tensorrt",
+    "Timing", "Timings", "UnavailableError", "add_resize", "bench", "check", "explain", "identify", "load", "record",
+    "to_onnx", "to_tensorrt",
 ]  # fmt: skip
 
 # A module is imported when one of its names is first used, since ONNX takes seconds and `--help` needs none of it.
@@ -47,6 +50,8 @@ _MODULES = {
         "Backend", "Figures", "Finding", "LayerResult", "OutputResult", "ResizeResult", "Role", "Status",
     ),
     "running.model": ("Model", "load"),
+    "running.timing": ("bench",),
+    "running.timings": ("Timing", "Timings"),
 }  # fmt: skip
 
 

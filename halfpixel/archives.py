@@ -21,6 +21,10 @@ def members(path: Path) -> list[str]:
         return []
 
 
+def is_torchscript(path: Path) -> bool:
+    return any(name.endswith("/constants.pkl") for name in members(path))
+
+
 def require_safe_size(path: Path) -> None:
     """Refuse an archive that would unpack to far more than its own size."""
     files.require_content(path)

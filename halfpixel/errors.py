@@ -3,11 +3,13 @@
 Each stage has a class of its own, and they are siblings: code that goes on after one stage's error sees no other's.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
+
+_LISTED = 4
 
 
 class HalfpixelError(Exception):
@@ -59,6 +61,12 @@ def suggest(word: object, valid: Iterable[str]) -> str:
     nearest = get_close_matches(str(word).casefold(), spelled, n=1, cutoff=0.5)
     hint = f"did you mean '{spelled[nearest[0]]}'? " if nearest else ""
     return f"{hint}Valid: {', '.join(spelled.values()) or 'none'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few of some names, and how many more there are."""
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(sorted(names)[:_LISTED]) + more
 
 
 def summary(error: BaseException) -> str:

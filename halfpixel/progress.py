@@ -7,13 +7,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 LOGGER = logging.getLogger("halfpixel")
+# The level of the steps within a stage, between DEBUG and INFO.
+STEP = 15
 # Exporters patch their frameworks while they trace, so only one may run at a time.
 _FRAMEWORKS = threading.RLock()
 
 
-def step(doing: str, done: float | None = None) -> None:
-    """Announce a long step, and the fraction of it that is done where that is known."""
-    LOGGER.info("%s", doing, extra={"done": done})
+def stage(doing: str) -> None:
+    """Announce one of the few stages of a command, such as building or checking."""
+    LOGGER.info("%s", doing)
+
+
+def step(doing: str, done: int | None = None, total: int | None = None) -> None:
+    """Say what the stage is doing now, and where that is known how many of its steps are done."""
+    LOGGER.log(STEP, "%s", doing, extra={"done": done, "total": total})
 
 
 @contextmanager

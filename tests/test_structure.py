@@ -10,7 +10,7 @@ import pytest
 import halfpixel
 from tests.support import ROOT
 
-FUNCTIONS = ["add_resize", "check", "explain", "identify", "load", "record", "to_onnx", "to_tensorrt"]
+FUNCTIONS = ["add_resize", "bench", "check", "explain", "identify", "load", "record", "to_onnx", "to_tensorrt"]
 RESULTS = [
     "Backend",
     "Decision",
@@ -23,6 +23,8 @@ RESULTS = [
     "Recording",
     "Report",
     "Rewrite",
+    "Timing",
+    "Timings",
 ]
 OTHER_TYPES = ["Finding", "HalfpixelError", "Model", "ResizeResult", "Role", "Status", "UnavailableError"]
 

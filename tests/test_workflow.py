@@ -28,7 +28,7 @@ def test_result_that_fails_leaves_the_earlier_one(tmp_path):
 
 @without_gpu
 def test_onnx_model_takes_the_role_of_an_engine_that_cannot_run(tmp_path):
-    report = done(tmp_path, CheckOptions(), EngineOptions.parse()).report
+    report = done(tmp_path, CheckOptions(), EngineOptions.of({})).report
     assert (report.passed, report.of_artefact.name.endswith("CPU")) == (True, True)
     assert [backend.role for backend in report.backends] == [Role.ARTEFACT, *[Role.OTHER_RUNTIME] * 2, Role.AUDIT]
     assert Report.from_json(report.to_json()) == report

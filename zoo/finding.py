@@ -34,15 +34,21 @@ def _fitted(model: nn.Module, heads: Iterable[nn.Module] = (), threshold: float 
     images = torch.from_numpy(photos(*_FITTED_SIZE)).permute(0, 3, 1, 2) / 255
     models.fit_norms(model, images)
     logits: dict[Any, list[torch.Tensor]] = {head: [] for head in heads}
-    hooks = [head.register_forward_hook(lambda head, _, y: logits[head].append(y.flatten())) for head in logits]
+    hooks = [
+        head.register_forward_hook(lambda head, _, y: logits[head].append(y.transpose(0, 1).flatten(1)))
+        for head in logits
+    ]
     for head in logits:
         head.bias.zero_()
     model(images)
     for hook, (head, seen) in zip(hooks, logits.items(), strict=True):
         hook.remove()
-        values = torch.cat(seen)
-        head.weight /= values.std()
-        head.bias += math.log(threshold / (1 - threshold)) - values.topk(_PASSING).values[-1] / values.std()
+        # Each class gets the same mean and spread over the pixels.
+        values = torch.cat(seen, 1)
+        spread, mean = torch.std_mean(values, 1)
+        least = ((values - mean[:, None]) / spread[:, None]).flatten().topk(_PASSING).values[-1]
+        head.weight /= spread[:, None, None, None]
+        head.bias += math.log(threshold / (1 - threshold)) - least - mean / spread
     return model
 
 
@@ -79,7 +85,8 @@ def _detector(name: str, **options: Any) -> Any:
 
 
 def ssdlite() -> nn.Module:
-    return _fitted(models.spread(_detector("ssdlite320_mobilenet_v3_large")))
+    model = models.spread(_detector("ssdlite320_mobilenet_v3_large", score_thresh=0.8))
+    return _fitted(model, [level[-1] for level in model.head.classification_head.module_list[:3]])
 
 
 def retinanet() -> nn.Module:

@@ -35,9 +35,9 @@ _ANSWERS = f"""\
 ## From a frame to the answer
 
 Each file has [both stages](postprocessing.md). It runs on four photos with added grain at three sizes, YOLO in
-batches too, beside its library's own pipeline in float32. In fp32 it is right if {SHARES["fp32"]:.1%} of the boxes or pixels
-agree, with each box within {PIXELS} pixels. In fp16 it needs {SHARES["fp16"]:.0%}: seeded scores lie close together, so
-an NMS may keep a box's neighbour in its place. A depth has the tolerances above. See
+batches too, beside its library's own pipeline in float32. In fp32 it is right if {SHARES["fp32"]:.1%} of the boxes
+or pixels agree, with each box within {PIXELS} pixels. In fp16 it needs {SHARES["fp16"]:.0%}: seeded scores lie close
+together, so an NMS may keep a box's neighbour in its place. A depth has the tolerances above. See
 [`zoo/finding.py`](../zoo/finding.py) for the weights.
 """
 

@@ -123,7 +123,7 @@ def with_pytorch(entry: Entry, precision: str, dynamo: bool, folder: Path) -> Ou
     verdict, error = _compared(entry, path, precision)
     try:
         EngineResult.build(
-            OnnxResult(onnx_files.load(path), [], declaration, TENSORRT, []), EngineOptions.parse().within(declaration)
+            OnnxResult(onnx_files.load(path), [], declaration, TENSORRT, []), EngineOptions.of({}).within(declaration)
         )
     except HalfpixelError as refusal:
         return Outcome(verdict, False, error, detail=summary(refusal))

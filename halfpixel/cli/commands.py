@@ -3,242 +3,208 @@
 from __future__ import annotations
 
 import json
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import halfpixel
-from halfpixel.cli import options
-from halfpixel.cli.options import (
-    FILE,
-    PRECISIONS,
-    TARGETS,
-    BuildFlags,
-    CheckFlags,
-    ReportFlags,
-    SourceFlags,
-    TensorRTFlags,
-    TrialFlags,
-)
+from halfpixel import options
+from halfpixel.cli.options import FILE, flags, names, parsed, verbose
+from halfpixel.cli.usage import Commands
 from halfpixel.errors import HalfpixelError, UnavailableError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from contextlib import AbstractContextManager
 
+    from halfpixel.cli.project import Project
     from halfpixel.cli.screen import Screen
 
-_PARITY_FAILS = 1
+_MISMATCH = 1
+Texts = dict[str, Any]
+_SOURCE = options.Model, options.Examples, options.TrtexecShapes
+_models = click.option("--model", multiple=True, metavar="NAME,…", help="Only these models of halfpixel.toml.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="""
+    convert timm:resnet18.a1_in1k --preprocess auto --postprocess auto --shape 'u8[480,640,3]' -o model.onnx
+    run model.onnx photo.jpg
+    convert --help
+    """,
+)
 @click.version_option(halfpixel.__version__)
 def main() -> None:
     """Convert models to ONNX and TensorRT with every resize exact, and check parity against the source.
-
-    SOURCE is a file or folder (descriptor, .pt2, .onnx, .keras, SavedModel, Relax), file.py:name or module:name,
-    or a model by name: hf:ID, timm:NAME or torchvision:NAME.
 
     Exits 0 when done, 1 when parity fails or when check leaves it open, 2 on wrong input or when the target refuses
     the graph, 3 when this machine lacks a package or a working GPU, and 4 on a fault in halfpixel.
     """
 
 
-@main.command()
-@options.source
-@click.option("-o", "--output", type=FILE, help="The ONNX file to write.")
-@click.option("--engine", type=FILE, help="The TensorRT engine to build.")
-@click.option("--target", type=TARGETS, default="tensorrt", show_default=True, help="Where the graph must be exact.")
-@click.option("--precision", type=PRECISIONS, default="fp32", show_default=True)
-@click.option("--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes, operators or modules that stay in float32.")
-@click.option("--calibration", multiple=True, type=FILE, help="For int8: a folder of images, or an input file.")
-@click.option("--opset", type=int, default=18, show_default=True)
-@click.option("--keep-outputs", multiple=True, metavar="NAME,…", help="The only outputs that the graph gets.")
-@click.option("--input-names", multiple=True, metavar="NAME,…")
-@click.option("--output-names", multiple=True, metavar="NAME,…")
-@options.tensorrt
-@options.build
-@click.option("--check/--no-check", default=True, help="Check the result against the source. On by default.")
-@options.checking
-@options.trials
-@options.reports
-@options.verbose
-def convert(
-    *,
-    source: SourceFlags,
-    output: Path | None,
-    engine: Path | None,
-    target: str,
-    precision: str,
-    keep_fp32: tuple[str, ...],
-    calibration: tuple[Path, ...],
-    opset: int,
-    keep_outputs: tuple[str, ...],
-    input_names: tuple[str, ...],
-    output_names: tuple[str, ...],
-    tensorrt: TensorRTFlags,
-    build: BuildFlags,
-    check: bool,
-    checking: CheckFlags,
-    trials: TrialFlags,
-    reports: ReportFlags,
-    verbose: bool,
+@flags(
+    *_SOURCE,
+    *(options.Destinations, options.Target, options.Precision, options.Opset, options.Ends),
+    *(options.TensorRT, options.Build),
+    *(options.Checks, options.Comparison, options.Trials, options.Reports),
+)
+@main.command(
+    epilog="""
+    convert net.py:build --weights best.ckpt --shape 1..8,3,224,224 --precision fp16 --engine net.engine
+    convert hf:facebook/detr-resnet-50 --preprocess auto --postprocess auto --shape 'u8[480..1080,640..1920,3]'
+    convert fixed.onnx --shape 1..8,3,224,224 -o batched.onnx
+    convert --model detector --junit report.xml
+    """
+)
+@click.argument("source", required=False)
+@click.argument("extra", required=False, metavar="")
+@_models
+@verbose
+def convert(source: str | None, extra: str | None, model: tuple[str, ...], verbose: bool, texts: Texts) -> None:
+    """Convert SOURCE, or repair an ONNX file, and check the result.
+
+    Without a SOURCE, or with the path of a halfpixel.toml, it does each model in that file.
+    """
+    with _session(verbose) as screen:
+        if extra:
+            raise HalfpixelError(f"there is only one SOURCE; did you mean: halfpixel convert {source} -o {extra}")
+        from halfpixel.cli import jobs
+
+        if project := _project(source, model):
+            status = project.convert(screen, texts)
+        else:
+            status = jobs.convert(screen, str(source), texts).exit_status
+        if status:
+            raise SystemExit(status)
+
+
+@flags(*_SOURCE, options.HeldTo, options.Comparison, options.Trials, options.TensorRT, options.Reports)
+@main.command(
+    epilog="""
+    check net.py:build model.onnx --weights best.ckpt --inputs photos/
+    check model.recording model.engine --require-gpu
+    check --junit report.xml
+    """
+)
+@click.argument("source", required=False)
+@click.argument("converted", type=FILE, required=False)
+@_models
+@verbose
+def check(source: str | None, converted: Path | None, model: tuple[str, ...], verbose: bool, texts: Texts) -> None:
+    """Check anybody's .onnx or .engine against SOURCE, or against a recording of it.
+
+    Without a SOURCE, or with the path of a halfpixel.toml, it checks each model in that file.
+    """
+    with _session(verbose) as screen:
+        from halfpixel.cli import jobs
+
+        if converted is None and (project := _project(source, model)):
+            status = project.check(screen, texts)
+        elif converted is None or model:
+            raise HalfpixelError(
+                "give a SOURCE and then the file that was converted from it, or else use halfpixel.toml"
+            )
+        else:
+            status = jobs.check(screen, str(source), converted, texts).exit_status
+        if status:
+            raise SystemExit(status)
+
+
+@flags(options.TensorRT)
+@main.command(epilog="run model.onnx photo.jpg --draw boxes.png\nrun model.engine photos/ -o results/")
+@click.argument("file", type=FILE)
+@click.argument("inputs", type=FILE, nargs=-1, required=True)
+@click.option("-o", "--output", type=FILE, help="Save the outputs as .npz. For several inputs, a folder.")
+@click.option("--draw", type=FILE, help="Draw the answer on the image. For several inputs, a folder.")
+@verbose
+def run(
+    file: Path, inputs: tuple[Path, ...], output: Path | None, draw: Path | None, verbose: bool, texts: Texts
 ) -> None:
-    """Convert SOURCE, or repair an ONNX file, and check the result."""
-    with _session(verbose, source.source) as screen:
-        from halfpixel import workflow
-        from halfpixel.cli import destinations, summaries
-        from halfpixel.convert.options import ConversionOptions
-        from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
+    """Run an ONNX file or an engine on images, .npy or .npz files, or folders, and print its answer."""
+    with _session(verbose) as screen:
+        from halfpixel.cli.running import require_order, run_on_files
 
-        conversion = ConversionOptions.parse(target, precision, opset, keep_fp32, calibration)
-        if not (output or engine):
-            raise HalfpixelError("say what to write: -o model.onnx, --engine model.engine, or both")
-        if output and output.suffix.lower() in ENGINE_SUFFIXES:
-            raise HalfpixelError(f"-o is for the ONNX file; for an engine write --engine {output}")
-        if engine and not conversion.target.builds_engines:
-            raise HalfpixelError(f"--engine conflicts with --target {target}, whose graph may be wrong in TensorRT")
-        if not engine and build.are_given:
-            raise HalfpixelError("--profile, --workspace and --timing-cache are for an engine; add --engine")
-        if not check and (reports.paths or checking.are_given or trials.only_given_inputs or trials.seed):
-            raise HalfpixelError("--no-check conflicts with the check's own options and with the reports")
-        if not conversion.target.builds_engines and (tensorrt.builder or tensorrt.plugins):
-            raise HalfpixelError(f"--builder and --plugins have no effect with --target {target}")
-        floors = {checking.min_cosine, checking.min_snr, None if source.postprocess else checking.min_agreement}
-        if not conversion.calibration and floors != {None}:
-            raise HalfpixelError("--min-cosine, --min-snr and --min-agreement are for int8; add --precision int8")
-        results = list(filter(None, [output, engine]))
-        other_names = [name(path) for path in results for name in (workflow.failed_name, workflow.unchecked_name)]
-        source.require_distinct([*results, *other_names, *reports.paths, build.timing_cache], calibration)
-        destinations.ONNX.require_replaceable(output)
-        destinations.ENGINE.require_replaceable(engine)
-        destinations.REPORT.require_replaceable(*reports.paths)
-
-        job = workflow.Job(
-            source=source.parse(input_names, output_names, keep_outputs),
-            conversion=conversion,
-            onnx_path=output,
-            engine_path=engine,
-            engine=build.parse(tensorrt) if engine else None,
-            parser=tensorrt.parser() if conversion.target.builds_engines and not engine else None,
-            check=checking.parse(trials, tensorrt) if check else None,
-        )
-        outcome = workflow.convert_and_check(job, lambda onnx: screen.show(summaries.conversion(onnx)))
-        for text in summaries.outcome(outcome, verbose=verbose):
-            screen.show(text)
-        if outcome.report is not None:
-            reports.write(outcome.report)
-        if outcome.refusal:
-            raise outcome.refusal
-        if outcome.has_failed:
-            raise SystemExit(_PARITY_FAILS)
-        if outcome.shortfall:
-            raise outcome.shortfall
+        require_order(file, inputs)
+        with halfpixel.load(file, **parsed(texts)) as model:
+            run_on_files(screen, model, inputs, output, draw)
 
 
-@main.command()
-@options.source
-@click.argument("converted", type=FILE)
-@click.option("--target", type=TARGETS, help="tensorrt: fail if TensorRT would refuse the file. onnxruntime: no audit.")
-@click.option("--precision", type=PRECISIONS, help="Hold every output to this precision, whatever the file's own.")
-@options.tensorrt
-@options.checking
-@options.trials
-@options.reports
-@options.verbose
-def check(
-    *,
-    source: SourceFlags,
-    converted: Path,
-    target: str | None,
-    precision: str | None,
-    tensorrt: TensorRTFlags,
-    checking: CheckFlags,
-    trials: TrialFlags,
-    reports: ReportFlags,
-    verbose: bool,
-) -> None:
-    """Check anybody's .onnx or .engine against SOURCE, or against a recording of it."""
-    with _session(verbose, source.source, converted) as screen:
-        from halfpixel.cli import destinations
-        from halfpixel.parity.session import run_check
+@flags(options.Timing, options.Examples, options.TensorRT)
+@main.command(epilog="bench fp32.onnx int8.onnx --shape 8,3,224,224\nbench model.onnx --layers --json times.json")
+@click.argument("files", type=FILE, nargs=-1, required=True)
+@click.option(
+    "--json", "json_path", type=FILE, is_flag=False, flag_value="-", help="Print JSON, or write it to a file."
+)
+@verbose
+def bench(files: tuple[Path, ...], json_path: Path | None, verbose: bool, texts: Texts) -> None:
+    """Time ONNX files and engines side by side, on each back end that this machine has."""
+    with _session(verbose) as screen:
+        from halfpixel.cli import json_output
 
-        source.require_distinct(reports.paths, also_read=[converted])
-        destinations.REPORT.require_replaceable(*reports.paths)
-        report = run_check(source.parse(), converted, checking.parse(trials, tensorrt, target, precision))
-        screen.show(report.to_text(verbose=verbose))
-        reports.write(report)
-        if not report.passed:
-            raise SystemExit(UnavailableError.exit_code if report.was_prevented else _PARITY_FAILS)
+        json_output.require_writable(json_path, [*files, *texts.get("example_inputs", ())])
+        timings = halfpixel.bench(files, **parsed(texts))
+        json_output.show(screen, str(timings), timings.to_json(), json_path)
+        if not timings.has_run:
+            raise UnavailableError("nothing could be timed on this machine")
 
 
-@main.command()
-@options.source
-@click.option("--target", type=TARGETS, default="tensorrt", show_default=True)
+@flags(options.TensorRT)
+@main.command(epilog="inspect model.onnx\ninspect model.engine --no-audit --json")
+@click.argument("file", type=FILE)
+@click.option("--audit/--no-audit", default=True, help="Ask each target what it would refuse, which takes longer.")
+@click.option(
+    "--json", "json_path", type=FILE, is_flag=False, flag_value="-", help="Print JSON, or write it to a file."
+)
+@verbose
+def inspect(file: Path, audit: bool, json_path: Path | None, verbose: bool, texts: Texts) -> None:
+    """Show what is in an ONNX file or an engine, and what each target would refuse."""
+    with _session(verbose) as screen:
+        from halfpixel.cli.inspecting import inspect_file
+
+        inspect_file(screen, file, parsed(texts) if audit else None, json_path)
+
+
+@flags(*_SOURCE, options.Target)
+@main.command(epilog="explain resize.json\nexplain net.py:build --shape 1,3,224,224 --json")
+@click.argument("source")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@options.verbose
-def explain(*, source: SourceFlags, target: str, as_json: bool, verbose: bool) -> None:
+@verbose
+def explain(source: str, as_json: bool, verbose: bool, texts: Texts) -> None:
     """Say what each resize of SOURCE becomes, and what to set on an ONNX Resize or an IResizeLayer."""
-    with _session(verbose, source.source) as screen:
+    with _session(verbose) as screen:
         from halfpixel.cli import summaries
-        from halfpixel.convert import conversion
-        from halfpixel.convert.options import ConversionOptions
 
-        decisions = conversion.decide(source.parse().load(), ConversionOptions.parse(target))
+        decisions = halfpixel.explain(source, **parsed(texts))
         if as_json:
             screen.show(json.dumps([decision.to_dict() for decision in decisions], indent=2))
         else:
             screen.show(summaries.explanation(decisions))
 
 
-@main.command()
-@options.source
+@flags(*_SOURCE, options.Trials)
+@main.command(epilog="record net.py:build --shape 1..8,3,224,224 -o model.recording")
+@click.argument("source")
 @click.option("-o", "--output", type=FILE, required=True, help="The recording to write.")
-@options.trials
-@options.verbose
-def record(*, source: SourceFlags, output: Path, trials: TrialFlags, verbose: bool) -> None:
+@verbose
+def record(source: str, output: Path, verbose: bool, texts: Texts) -> None:
     """Save SOURCE's side of a check, for a machine that has a GPU and no framework."""
-    with _session(verbose, source.source) as screen:
-        from halfpixel.cli import destinations
-        from halfpixel.parity.reference.recording import Recording
+    with _session(verbose) as screen:
+        from halfpixel.cli import destinations, jobs
 
-        source.require_distinct([output])
+        jobs.require_distinct(source, texts, [output])
         destinations.RECORDING.require_replaceable(output)
-        recording = Recording.of(source.parse().open({}, only_given=trials.only_given_inputs, seed=trials.seed))
+        recording = halfpixel.record(source, **parsed(texts))
         recording.save(output)
         screen.show(f"Wrote {output}, with {'; '.join(trial.label for trial in recording.trials())}")
 
 
-@main.command()
-@click.argument("file", type=FILE)
-@click.argument("inputs", type=FILE, nargs=-1, required=True)
-@click.option("-o", "--output", type=FILE, help="Save the outputs as .npz. For several inputs, a folder.")
-@click.option("--draw", type=FILE, help="Draw the answer on the image. For several inputs, a folder.")
-@options.tensorrt
-@options.verbose
-def run(
-    *,
-    file: Path,
-    inputs: tuple[Path, ...],
-    output: Path | None,
-    draw: Path | None,
-    tensorrt: TensorRTFlags,
-    verbose: bool,
-) -> None:
-    """Run an ONNX file or an engine on INPUTS, and print its answer: images, .npy or .npz files, or folders of them."""
-    with _session(verbose, file) as screen:
-        from halfpixel.cli.running import run_on_files
-
-        with halfpixel.load(file, builder=tensorrt.builder, plugins=tensorrt.plugins) as model:
-            run_on_files(screen, model, inputs, output, draw)
-
-
-@main.command()
+@main.command(epilog="identify --input before.npy --output after.npy")
 @click.option("--input", type=FILE, required=True, help="What went into the resize: .npy or an image.")
 @click.option("--output", type=FILE, required=True, help="What came out.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON list.")
-@options.verbose
+@verbose
 def identify(*, input: Path, output: Path, as_json: bool, verbose: bool) -> None:
     """Say which resize turned one array into another, as descriptors, best first."""
     with _session(verbose) as screen:
@@ -251,12 +217,12 @@ def identify(*, input: Path, output: Path, as_json: bool, verbose: bool) -> None
             screen.show("\n".join(map(json.dumps, found)))
         if not found:
             screen.show("Nothing fits: no resize that halfpixel knows gives this output.", is_error=True)
-            raise SystemExit(_PARITY_FAILS)
+            raise SystemExit(_MISMATCH)
 
 
-@main.command()
+@main.command(epilog="doctor --selftest")
 @click.option("--selftest", is_flag=True, help="Run every native setting and exact form on this machine's back ends.")
-@options.verbose
+@verbose
 def doctor(*, selftest: bool, verbose: bool) -> None:
     """Say what this machine can do, and name the traps in its installation."""
     with _session(verbose) as screen:
@@ -270,18 +236,24 @@ def doctor(*, selftest: bool, verbose: bool) -> None:
         outcomes = run_selftest()
         screen.show(summaries.selftest(outcomes))
         if any(outcome.differences for outcome in outcomes):
-            raise SystemExit(_PARITY_FAILS)
+            raise SystemExit(_MISMATCH)
         if not any(outcome.compared for outcome in outcomes):
             raise UnavailableError("there is no back end to test; run: pip install 'halfpixel[cpu]'")
 
 
-@contextmanager
-def _session(verbose: bool, *read: object) -> Iterator[Screen]:
-    """The terminal, for a command that has `read` these. Like the rest of the package, it is imported only now."""
+def _project(source: str | None, models: tuple[str, ...]) -> Project | None:
+    """The project, unless one model's source is given."""
+    from halfpixel.cli.project import Project
+
+    if source is None or source.lower().endswith(".toml"):
+        return Project.read(Path(source) if source else None, names(models), convert)
+    if models:
+        raise HalfpixelError("--model names a model of halfpixel.toml; leave out the SOURCE")
+    return None
+
+
+def _session(verbose: bool) -> AbstractContextManager[Screen]:
+    """The terminal. Like the rest of the package, it is imported only now."""
     from halfpixel.cli.screen import session
 
-    with session(verbose) as screen:
-        from halfpixel.sources.loading import working_on
-
-        with working_on(*read):
-            yield screen
+    return session(verbose)

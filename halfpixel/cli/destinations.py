@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from halfpixel import files
+from halfpixel.contents import ENGINE_SUFFIXES
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
 from halfpixel.parity.reference.recording import is_recording
-from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES
 from halfpixel.sources.images import is_image
 
 

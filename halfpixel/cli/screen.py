@@ -13,17 +13,27 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    Task,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Column
 from rich.text import Text
 
 from halfpixel.errors import HalfpixelError, summary
-from halfpixel.progress import LOGGER
+from halfpixel.progress import LOGGER, STEP
 from halfpixel.terminal import printable
 
 _OWN_FAULT, _INTERRUPTED = 4, 130
 _STYLES = {
     re.compile(r"^  passed|: passed$|^Parity passed|^  ok "): "green",
-    re.compile(r"^  failed|: failed|^Parity failed|^Error:"): "bold red",
+    re.compile(r"^  (failed|error)|: failed|^Parity failed|^Error:"): "bold red",
     re.compile(r"^  (warning|unpaired|not \w+)|: (not run|not decided|warning)|^Parity (was|is) not|^Note:"): "yellow",
 }
 
@@ -44,17 +54,34 @@ class _Console(Console):
         self.failure = "it was closed"
 
 
-class Screen(logging.Handler):
-    """Prints results, and shows the package's log as progress: a spinner on a terminal, and else a line a step."""
+class _TimeLeftColumn(TimeRemainingColumn):
+    def render(self, task: Task) -> Text:
+        return Text() if task.time_remaining is None else Text.assemble(super().render(task), " left")
 
-    def __init__(self, out: TextIO, err: TextIO) -> None:
+
+class Screen(logging.Handler):
+    """Prints results, and shows the package's log as progress: a bar on a terminal, and else a line for each stage."""
+
+    def __init__(self, out: TextIO, err: TextIO, *, is_verbose: bool = False) -> None:
         super().__init__()
+        self.is_verbose = is_verbose
         self._out, self._err = (_Console(file=file, soft_wrap=True, highlight=False) for file in (out, err))
-        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
         self._progress = Progress(
-            *columns, console=self._err, transient=True, redirect_stdout=False, redirect_stderr=False
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TaskProgressColumn("{task.completed}/{task.total}"),
+            TimeElapsedColumn(),
+            _TimeLeftColumn(),
+            TextColumn("{task.fields[step]}", markup=False, style="dim", table_column=Column(no_wrap=True, ratio=1)),
+            console=self._err,
+            expand=True,
+            transient=True,
+            speed_estimate_period=3600,
+            redirect_stdout=False,
+            redirect_stderr=False,
         )
-        self._doing = ""
+        self._stage = ""
 
     def show(self, text: object = "", *, is_error: bool = False) -> None:
         """Print text as it is, in colour where a line tells how something came out."""
@@ -69,25 +96,42 @@ class Screen(logging.Handler):
         if self._out.failure:
             raise HalfpixelError(f"standard output can't be written: {self._out.failure}; the files are saved")
 
+    def show_error(self, error: Exception) -> int:
+        """Print an error, and return the exit status that it calls for."""
+        if self.is_verbose:
+            traceback.print_exception(error)
+        if isinstance(error, HalfpixelError):
+            self.show(f"Error: {error}", is_error=True)
+            return error.exit_code
+        request = "please report it, with the output of the same command and -v"
+        self.show(f"Error: a fault in halfpixel ({summary(error)}); {request}", is_error=True)
+        return _OWN_FAULT
+
     def emit(self, record: logging.LogRecord) -> None:
-        doing, done = printable(record.getMessage()), getattr(record, "done", None)
+        doing, is_stage = printable(record.getMessage()), record.levelno == logging.INFO
         if record.levelno > logging.INFO:
             self.show(doing, is_error=True)
-        elif not self._err.is_terminal or record.levelno < logging.INFO:
-            if doing != self._doing:
-                self._err.print(Text(f"{doing}..." if record.levelno == logging.INFO else doing))
-        else:
-            if doing != self._doing or not self._progress.tasks:
-                self.end_progress()
-                self._progress.add_task(doing, total=None)
-                self._progress.start()
-            if done is not None:
-                # A task that reaches its total stops its spinner and its clock.
-                self._progress.update(self._progress.task_ids[0], total=1.001, completed=done)
-        self._doing = doing
+        elif self._err.is_terminal and record.levelno >= STEP:
+            self._draw(doing, is_stage, getattr(record, "done", None), getattr(record, "total", None))
+        elif doing and doing != self._stage and (is_stage or self.is_verbose):
+            self._err.print(Text(doing if record.levelno < STEP else f"{doing}..."))
+        self._stage = doing if is_stage else self._stage
+
+    def _draw(self, doing: str, is_stage: bool, done: int | None, total: int | None) -> None:
+        if is_stage or not self._progress.tasks:
+            self.end_progress()
+            self._progress.add_task(doing if is_stage else self._stage, total=None, step="")
+            self._progress.start()
+        task = self._progress.tasks[0]
+        self._progress.update(
+            task.id, completed=done, total=total, step="" if is_stage else doing or task.fields["step"]
+        )
+        # A check may find further sizes to try, and a task that reaches its total stops its clock.
+        if doing and task.total is not None and task.completed >= task.total:
+            self._progress.update(task.id, total=task.completed + 1)
 
     def end_progress(self) -> None:
-        """Take the spinner off the screen."""
+        """Take the bar off the screen."""
         if self._progress.tasks:
             self._progress.stop()
             self._progress.remove_task(self._progress.task_ids[0])
@@ -98,11 +142,11 @@ def session(verbose: bool) -> Iterator[Screen]:
     """The screen for one command. An error of ours, or an interruption, ends it with its message and exit code."""
     with ExitStack() as restore:
         streams = [restore.enter_context(_ours(stream, is_shared=verbose)) for stream in (sys.stdout, sys.stderr)]
-        screen = Screen(*streams)
+        screen = Screen(*streams, is_verbose=verbose)
         restore.callback(LOGGER.setLevel, LOGGER.level)
         restore.callback(LOGGER.removeHandler, screen)
         restore.callback(screen.end_progress)
-        LOGGER.setLevel(logging.DEBUG if verbose else logging.INFO)
+        LOGGER.setLevel(logging.DEBUG if verbose else STEP)
         LOGGER.addHandler(screen)
         # Ending as on Ctrl-C lets half-written files be removed.
         earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -110,20 +154,11 @@ def session(verbose: bool) -> Iterator[Screen]:
         try:
             yield screen
             screen.require_shown()
-        except HalfpixelError as error:
-            if verbose:
-                traceback.print_exc()
-            screen.show(f"Error: {error}", is_error=True)
-            raise SystemExit(error.exit_code) from None
         except KeyboardInterrupt:
             screen.show("Interrupted.", is_error=True)
             raise SystemExit(_INTERRUPTED) from None
         except Exception as error:
-            if verbose:
-                traceback.print_exc()
-            request = "please report it, with the output of the same command and -v"
-            screen.show(f"Error: a fault in halfpixel ({summary(error)}); {request}", is_error=True)
-            raise SystemExit(_OWN_FAULT) from None
+            raise SystemExit(screen.show_error(error)) from None
 
 
 @contextmanager

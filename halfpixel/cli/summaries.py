@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx_ir as ir
 
 from halfpixel import workflow
+from halfpixel.contents import with_ranges
 from halfpixel.convert.decisions import Decision, NativeSettings, Rewrite
 from halfpixel.convert.results import OnnxResult
 from halfpixel.diagnostics.doctor import Observation
@@ -21,10 +22,10 @@ def conversion(result: OnnxResult) -> str:
     lines += [f"  {decision}" for decision in result.resizes]
     if result.rewrites:
         lines += ["Rewrites", *(f"  {rewrite}" for rewrite in result.rewrites)]
-    lines.append("Inputs")
-    lines += [f"  {name}: {spec.declared}" for name, spec in result.declaration.specs.items()]
-    lines.append("Outputs")
-    lines += [f"  {value.name}: {_typed_shape(value)}" for value in result.graph.graph.outputs]
+    inputs = {name: spec.declared for name, spec in result.declaration.specs.items()}
+    inputs, outputs = with_ranges(inputs, {str(y.name): _typed_shape(y) for y in result.graph.graph.outputs})
+    lines += ["Inputs", *(f"  {name}: {shape}" for name, shape in inputs.items())]
+    lines += ["Outputs", *(f"  {name}: {shape}" for name, shape in outputs.items())]
     if count := result.confirmed_sizes:
         lines.append(f"The model itself confirmed its trace at {count} {'size' if count == 1 else 'sizes'}")
     lines += [f"Note: {note}" for note in result.notes]
@@ -45,6 +46,8 @@ def outcome(done: workflow.Outcome, *, verbose: bool) -> Iterator[str]:
         yield f"Note: {older} is from an earlier save and was left, since a copy of that model may need it"
     if done.engine and done.engine_path:
         yield f"Wrote {done.engine_path} with {done.engine.built_with}, the only version that loads it"
+        if not done.engine.has_class_names:
+            yield "Note: an engine has no room for so many class names; `run` shows their numbers"
         if not done.onnx_path:
             yield "To build it on another machine, add -o: trtexec needs the converted ONNX file"
         elif not done.has_failed:

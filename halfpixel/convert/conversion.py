@@ -18,7 +18,7 @@ from halfpixel import progress
 from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.convert.fp32_fallback import find_fallback
 from halfpixel.convert.lowering import Context, lowering_of
-from halfpixel.convert.options import DEFAULT_OPSET, ConversionOptions
+from halfpixel.convert.options import ConversionOptions
 from halfpixel.convert.passes.attach_stages import AttachStagesPass
 from halfpixel.convert.passes.base import Log, run_passes
 from halfpixel.convert.passes.bound_sizes import BoundSizesPass
@@ -41,6 +41,7 @@ from halfpixel.graph.metadata import store_kept_outputs
 from halfpixel.graph.size_inputs import unbounded_inputs
 from halfpixel.graph.stages import without_postprocessing
 from halfpixel.graph.values import label
+from halfpixel.options import DEFAULT_OPSET
 from halfpixel.runtimes.overflow import as_flags
 from halfpixel.runtimes.targets import Target
 from halfpixel.shapes.specs import DType
@@ -83,10 +84,12 @@ def decide(source: Source, options: ConversionOptions) -> list[Decision | Rewrit
 
 def _marked(source: Source, options: ConversionOptions) -> tuple[Export, ir.Model, Log]:
     """The export, and its model with a marker on each resize."""
+    progress.stage(f"Converting {source.label}")
     about_files = options.calibration.survey(source) if options.calibration else []
     export = source.export(_opset(source, options))
     if export.origin is Origin.FILE and options.opset not in (DEFAULT_OPSET, export.model.opset_imports.get("")):
         raise HalfpixelError("opset has no effect on an ONNX file, which keeps its own; leave it out")
+    export.model.metadata_props.update(source.metadata)
     if source.request.keep_outputs:
         store_kept_outputs(export.model, source.request.keep_outputs)
     if export.uneven_if and not options.target.has_uneven_if:
@@ -122,7 +125,7 @@ def _narrowed(
 
     real = source.all_examples()
     if options.calibration:
-        real += [inputs for _, inputs in options.calibration.spread(_SEARCHED_FILES).inputs(source)]
+        real += options.calibration.spread(_SEARCHED_FILES).inputs(source)
     # The postprocessing stays in float32, and its thresholds would turn any rounding into a lost result.
     wide_network = without_postprocessing(wide.graph)
     fallback = find_fallback(source, narrow, wide_network, options.floats, real)

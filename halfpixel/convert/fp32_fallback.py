@@ -53,7 +53,7 @@ def find_fallback(source: Source, narrow: Narrow, wide: ir.Model, dtype: DType, 
     no_search = f"no nodes were looked for that need float32 in place of {dtype.value}"
     if onnx_files.weight_bytes(wide) > onnx_files.INLINE_LIMIT:
         return Fallback(notes=[f"{no_search}, since the model is too large to hold twice"])
-    progress.step("Looking for nodes that need float32")
+    progress.stage("Looking for nodes that need float32")
     kept: list[str] = []
 
     def narrow_further(patterns: Sequence[str]) -> ir.Model:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from halfpixel import files
 from halfpixel.errors import HalfpixelError, suggest
+from halfpixel.options import DEFAULT_OPSET, Given
 from halfpixel.runtimes.targets import TENSORRT, Target, target_named
 from halfpixel.runtimes.tensorrt import products
 from halfpixel.runtimes.tensorrt.options import BuildOptions
@@ -18,7 +18,6 @@ from halfpixel.sources.calibration import Calibration
 from halfpixel.sources.interface import Interface
 from halfpixel.sources.request import Request, as_names
 
-DEFAULT_OPSET = 18
 # From the first opset that our forms are tested in to the last that ONNX Runtime loads.
 _OPSETS = range(13, 29)
 _PRECISIONS = {"fp32": DType.F32, "fp16": DType.F16, "bf16": DType.BF16, "int8": DType.S8}
@@ -36,15 +35,11 @@ class ConversionOptions:
     calibration: Calibration | None = None
 
     @classmethod
-    def parse(
-        cls,
-        target: str = "tensorrt",
-        precision: str = "fp32",
-        opset: int = DEFAULT_OPSET,
-        keep_fp32: Sequence[str] = (),
-        calibration: object = None,
-    ) -> ConversionOptions:
-        options = cls(target_named(target), precision_named(precision), opset, as_names(keep_fp32))
+    def of(cls, given: Given) -> ConversionOptions:
+        opset, calibration = given.get("opset", cls.opset), given.get("calibration")
+        target = target_named(given["target"]) if "target" in given else cls.target
+        precision = precision_named(given["precision"]) if "precision" in given else cls.precision
+        options = cls(target, precision, opset, as_names(given.get("keep_fp32")))
         if not isinstance(opset, int) or opset not in _OPSETS:
             raise HalfpixelError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, and is {opset}")
         if options.keep_fp32 and options.precision is DType.F32:
@@ -69,16 +64,10 @@ class EngineOptions:
     profiles: tuple[Request, ...] = ()
 
     @classmethod
-    def parse(
-        cls,
-        builder: str | None = None,
-        profiles: Sequence[object] = (),
-        workspace: int | str | None = None,
-        timing_cache: files.AnyPath | None = None,
-        plugins: Sequence[files.AnyPath] = (),
-    ) -> EngineOptions:
-        """`to_tensorrt`'s arguments of these names. The files are checked now, and not after the conversion."""
-        product = products.choose(builder)
+    def of(cls, given: Given) -> EngineOptions:
+        """The files are checked now, and not after the conversion."""
+        product, plugins = products.choose(given.get("builder")), given.get("plugins") or ()
+        workspace, timing_cache = given.get("workspace"), given.get("timing_cache")
         for plugin in plugins:
             files.require_content(Path(plugin))
         if timing_cache:
@@ -88,8 +77,9 @@ class EngineOptions:
             workspace=None if workspace is None else _bytes(workspace),
             timing_cache=files.expanded(timing_cache) if timing_cache else None,
             plugins=tuple(map(Path, plugins)),
+            ultralytics_header=bool(given.get("ultralytics_header")),
         )
-        return cls(build, tuple(Request.parse(shapes=shapes) for shapes in profiles))
+        return cls(build, tuple(Request.parse(shapes=shapes) for shapes in given.get("profiles") or ()))
 
     def within(self, declaration: Declaration) -> BuildOptions:
         """The build for a model of these shapes. Without profiles, one covers the whole declaration."""

@@ -47,7 +47,7 @@ def quantise(
             "there is no layer to quantise: int8 is for a Conv, MatMul or Gemm with weights in float32"
         )
     calibrated = _calibrated(runnable, [str(node.name) for node in layers], calibration.inputs(source))
-    some = [feeds for _, feeds in calibration.spread(_ABLATED_FILES).inputs(source)]
+    some = list(calibration.spread(_ABLATED_FILES).inputs(source))
     spared = _too_costly(calibrated, some, most=int(_SPARED_SHARE * len(layers)))
     layers = [layer for layer in layers if layer.name not in spared]
     _transplant(layers, calibrated, model)
@@ -59,7 +59,7 @@ def _too_costly(calibrated: ir.Model, inputs: Sequence[Tensors], most: int) -> l
     """The names of the few layers whose inputs cost most."""
     if not most:
         return []
-    progress.step("Looking for layers that need floats")
+    progress.stage("Looking for layers that need floats")
     infer_types(calibrated)
     ablation = Ablation(calibrated, inputs)
     spared: list[str] = []
@@ -117,15 +117,14 @@ def _takes_expectation(node: ir.Node) -> bool:
     return any(each.op_type == "Softmax" for each in moves)
 
 
-def _calibrated(model: ir.Model, names: list[str], inputs: Iterator[tuple[float, Tensors]]) -> ir.Model:
+def _calibrated(model: ir.Model, names: list[str], inputs: Iterator[Tensors]) -> ir.Model:
     """The quantiser's own result."""
+    progress.stage("Calibrating")
     quantization = require("onnxruntime.quantization", "halfpixel[cpu]", purpose="int8")
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc, name-defined]
         def get_next(self) -> Any:
-            done, feeds = next(inputs, (1.0, None))
-            progress.step("Calibrating", done)
-            return feeds
+            return next(inputs, None)
 
     with onnx_files.on_disk(model) as path, progress.quietly(""), failing_as("ONNX Runtime can't quantise the model"):
         result = path.with_name("quantised.onnx")

@@ -13,12 +13,15 @@ import onnx
 import onnx_ir as ir
 
 from halfpixel import files
+from halfpixel.contents import read_contents
 from halfpixel.convert.decisions import Decision, Rewrite
 from halfpixel.graph import onnx_files
+from halfpixel.graph.stages import StoredStages
 from halfpixel.runtimes.targets import Target
 from halfpixel.runtimes.tensorrt import builder
 from halfpixel.runtimes.tensorrt.options import BuildOptions
 from halfpixel.shapes.declaration import Declaration
+from halfpixel.sources.onnx import ultralytics
 
 _ENGINE_NAME = "model.engine"
 
@@ -77,12 +80,14 @@ class EngineResult:
     options: BuildOptions = field(repr=False)
     built_with: str
     _folder: TemporaryDirectory[str] = field(repr=False)
+    _header: bytes = field(default=b"", repr=False)
 
     @classmethod
     def build(cls, onnx: OnnxResult, options: BuildOptions) -> EngineResult:
         """Build the engine of `onnx` with these `options`."""
         model = onnx.graph
         options = options.for_model(model)
+        header = ultralytics.engine_header(model) if options.ultralytics_header else b""
         folder = TemporaryDirectory(prefix="halfpixel-")
         try:
             with onnx_files.on_disk(model) as path:
@@ -90,12 +95,18 @@ class EngineResult:
         except BaseException:
             folder.cleanup()
             raise
-        return cls(onnx, options, built_with, folder)
+        return cls(onnx, options, built_with, folder, header)
 
     @property
     def resizes(self) -> list[Decision]:
         """What became of each resize, and why."""
         return self.onnx.resizes
+
+    @property
+    def has_class_names(self) -> bool:
+        """Whether it keeps all those of the ONNX model, if that has any."""
+        own = StoredStages.of(self.onnx.graph).steps.get("postprocess", {}).get("names")
+        return not own or bool(read_contents(self.path).stages.get("postprocess", {}).get("names"))
 
     @property
     def path(self) -> Path:
@@ -106,7 +117,10 @@ class EngineResult:
         """Write the engine to `path`, whole or not at all."""
         path = files.destination(path)
         with files.staging(path) as folder:
-            files.publish(Path(shutil.copy(self.path, folder)), path)
+            with (folder / _ENGINE_NAME).open("wb") as staged, self.path.open("rb") as engine:
+                staged.write(self._header)
+                shutil.copyfileobj(engine, staged)
+            files.publish(folder / _ENGINE_NAME, path)
 
     def trtexec(self, onnx: files.AnyPath = "model.onnx", engine: files.AnyPath = _ENGINE_NAME) -> str:
         """The command that builds the same engine on another machine, from the file `onnx` into the file `engine`."""

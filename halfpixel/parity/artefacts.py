@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from halfpixel import files
+from halfpixel.contents import ENGINE_SUFFIXES
 from halfpixel.convert.results import EngineResult, OnnxResult
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph import onnx_files
@@ -23,7 +24,7 @@ from halfpixel.graph.precision import precision_of
 from halfpixel.graph.traversal import contributors
 from halfpixel.runtimes import half_types
 from halfpixel.runtimes.targets import Target
-from halfpixel.runtimes.tensorrt.products import ENGINE_SUFFIXES, Product
+from halfpixel.runtimes.tensorrt.products import Product
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import DType, TensorSpec
 

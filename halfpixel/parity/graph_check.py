@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from halfpixel import progress
 from halfpixel.errors import RunnerError
@@ -183,18 +184,20 @@ class AnswerGraphCheck(GraphCheck):
 
 def run_trials(reference: Reference, checks: Sequence[GraphCheck]) -> None:
     """Put the same trials to each check: the reference's own, and then those that any of the graphs calls for."""
-    running = [check for check in checks if check.runs_here]
+    running, counts = [check for check in checks if check.runs_here], count(1)
 
     def put(trials: Iterable[Trial]) -> None:
         for trial in trials:
-            progress.step(f"Checking on {trial.label}")
+            progress.step(f"Comparing on {trial.label}")
             for check in running:
                 check.add(trial)
+            progress.step("", next(counts))
             # Its tensors go before the next trial's are made.
             del trial
 
     if not running:
         return
+    progress.stage("Checking")
     put(reference.trials())
     put(reference.trials_on_pixels({name for check in running for name in check.pixel_inputs()}))
     put(reference.trials_at([sizes for check in running for sizes in check.differing_sizes()]))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from halfpixel.convert.options import precision_named
-from halfpixel.files import AnyPath
+from halfpixel.options import Given, Trials, picked
 from halfpixel.parity.compare.figures import GivenFloors
-from halfpixel.parity.compare.rules import OutputRules, Tolerance
+from halfpixel.parity.compare.rules import OutputRules
 from halfpixel.runtimes.targets import Target, target_named
 from halfpixel.shapes.specs import DType
 from halfpixel.sources.request import as_names
@@ -31,33 +30,16 @@ class CheckOptions:
     layers: bool = False
 
     @classmethod
-    def parse(
-        cls,
-        *,
-        atol: Tolerance = None,
-        rtol: Tolerance = None,
-        min_cosine: float | None = None,
-        min_snr: float | None = None,
-        min_agreement: float | None = None,
-        outputs: Sequence[str] = (),
-        only_given_inputs: bool = False,
-        target: str | None = None,
-        precision: str | None = None,
-        require_gpu: bool = False,
-        builder: str | None = None,
-        plugins: Sequence[AnyPath] = (),
-        seed: int = 0,
-        layers: bool = False,
-    ) -> CheckOptions:
+    def of(cls, given: Given) -> CheckOptions:
+        target, precision = given.get("target"), given.get("precision")
         return cls(
-            rules=OutputRules(atol, rtol, as_names(outputs)),
-            floors=GivenFloors(min_cosine, min_snr, min_agreement),
-            only_given_inputs=only_given_inputs,
+            rules=OutputRules(given.get("atol"), given.get("rtol"), as_names(given.get("outputs"))),
+            floors=GivenFloors(given.get("min_cosine"), given.get("min_snr"), given.get("min_agreement")),
             target=None if target is None else target_named(target),
             precision=precision_named(precision) if precision else None,
-            require_gpu=require_gpu,
-            builder=builder,
-            plugins=tuple(map(Path, plugins)),
-            seed=seed,
-            layers=layers,
+            builder=given.get("builder"),
+            plugins=tuple(map(Path, given.get("plugins") or ())),
+            require_gpu=bool(given.get("require_gpu")),
+            layers=bool(given.get("layers")),
+            **picked(given, Trials),
         )

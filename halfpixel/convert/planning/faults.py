@@ -15,7 +15,7 @@ def fault_of(reading: Reading, target: Target) -> str | None:
         return f"{target} refuses or misreads {refused}"
     if not _has_one_meaning(reading, target):
         if reading.resize.only_copies:
-            return f"{target} may pick other pixels"
+            return f"the file's own Resize could pick other pixels in {target}"
         return f"{target} may step by n/o, and not by the scale"
     # Every target's graph must be right on ONNX Runtime too.
     if reading.departs_from_specification:

@@ -39,7 +39,7 @@ def _why_not_axis(resize: Resize, axis: Axis, target: Target) -> str:
     if follows_scale(resize, axis):
         return f"its step follows the given scale, where {target} may use n/o"
     if isinstance(sampler, Nearest):
-        return f"{target} may pick other pixels where a position is a tie"
+        return f"this is exact, where a native Resize in {target} could round a tie the other way"
     return f"no native setting in {target} has its weights"
 
 

@@ -45,7 +45,7 @@ def append(stage: Postprocessing, model: ir.Model, placements: Sequence[Placemen
 
     # The batch, the height and the width keep the names that they have in the raw image.
     raw = dict(zip(stage.pipeline.raw_layout, inputs[0].shape or (), strict=False)) if stage.pipeline else {}
-    batch = outputs.batch if isinstance(outputs.batch, int) else raw.get("N", outputs.batch)
+    batch = raw.get("N", 1) if raw and not isinstance(outputs.batch, int) else outputs.batch
     named = {id(each.raw): raw.get(letter) for each, letter in zip(placements, "HW", strict=False)}
     graph.outputs.clear()
     for y, lengths in results.values():

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from halfpixel.errors import HalfpixelError, suggest
+from halfpixel.options import Tolerance
 
 # One number for all outputs, or a number by output, in which "" stands for the others.
-Tolerance = float | Mapping[str, float] | None
 
 
 class OutputNames(NamedTuple):

@@ -15,19 +15,14 @@ from halfpixel.parity.reference.recording import Recording, is_recording
 from halfpixel.parity.reference.trials import Reference
 from halfpixel.shapes.specs import TensorSpec
 from halfpixel.sources.constants import as_flag
-from halfpixel.sources.loading import load, stages_in
-from halfpixel.sources.request import Request
+from halfpixel.sources.loading import GivenSource, stages_in
 from halfpixel.sources.source import Source
 
 
 @dataclass(frozen=True)
-class NamedSource:
-    """A source as the user gave it, with its inputs and its stages. It may have been loaded already."""
+class NamedSource(GivenSource):
+    """A source as the user gave it to a check. It may be a recording, or have been loaded already."""
 
-    source: object
-    request: Request
-    preprocess: object = None
-    postprocess: object = None
     # The options whose values are those that the artefact records.
     remembered: tuple[str, ...] = ()
 
@@ -44,10 +39,6 @@ class NamedSource:
     @property
     def is_recorded(self) -> bool:
         return isinstance(self.source, Recording) or is_recording(self.source)
-
-    def load(self) -> Source:
-        """The source itself, to convert."""
-        return load(self.source, self.request, self.preprocess, self.postprocess)
 
     def with_stages(self, stored: StoredStages) -> "NamedSource":
         """With the stages that an artefact records, unless the user gives others or the source has them in itself."""
@@ -66,12 +57,12 @@ class NamedSource:
         if isinstance(source, str | Path) and is_recording(source):
             source = Recording.load(Path(source))
         if isinstance(source, Recording):
-            if self.request.states_inputs or self.request.constants or self._stages:
-                raise HalfpixelError("a recording has its own inputs, shapes and stages; give those to record")
+            if self.request.states_inputs or self.request.constants or self._options:
+                raise HalfpixelError("a recording has its own weights, inputs, shapes and stages; give those to record")
             return source.only_given() if only_given else source
         if not isinstance(source, Source):
             request = replace(self.request, artefact_inputs=artefact_inputs, keep_outputs=kept)
-            source = load(source, request, self.preprocess, self.postprocess)
+            source = replace(self, request=request).load()
         notes = []
         if self.remembered:
             notes.append(f"the source is given the {' and '.join(self.remembered)} that the artefact records")
@@ -81,7 +72,7 @@ class NamedSource:
 
     def converting_command(self, reference: Reference) -> str:
         """How to convert it: a command where all that was given has a name, and else a line of Python."""
-        source, stages = self.source, self._stages
+        source, stages = self.source, self._options
         texts = {option: json.dumps(x, default=str) if isinstance(x, dict) else x for option, x in stages.items()}
         if not all(isinstance(each, str | os.PathLike) for each in (source, *texts.values())):
             pipeline = "".join(f", {option}={option}" for option in stages)
@@ -97,6 +88,6 @@ class NamedSource:
         return shlex.join([*words, "-o", "fixed.onnx"])
 
     @property
-    def _stages(self) -> dict[str, Any]:
-        given = {"preprocess": self.preprocess, "postprocess": self.postprocess}
+    def _options(self) -> dict[str, Any]:
+        given = {"weights": self.weights, "preprocess": self.preprocess, "postprocess": self.postprocess}
         return {option: value for option, value in given.items() if value is not None}

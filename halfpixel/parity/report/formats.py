@@ -6,6 +6,7 @@ from functools import cache
 from xml.etree import ElementTree
 
 import jinja2
+from markupsafe import Markup
 
 from halfpixel.parity.report.results import Backend, Results, Status
 from halfpixel.parity.report.rows import Row, brief_rows, rows, worst_trials
@@ -40,16 +41,12 @@ def text(report: Results, *, verbose: bool) -> str:
 
 
 def junit(report: Results) -> str:
-    """A suite for each back end. What is not decided is an error, and whatever else didn't pass or fail is skipped."""
+    return junit_document(_suites(report))
+
+
+def junit_document(suites: list[ElementTree.Element]) -> str:
     root = ElementTree.Element("testsuites", name="halfpixel")
-    for backend in report.backends:
-        suite = ElementTree.SubElement(root, "testsuite", name=printable(backend.name))
-        cases = list(rows(backend))
-        if backend.was_prevented or not cases:
-            cases.append(Row(backend.status, "model", report.artefact, backend.reason))
-        suite.extend(_test_case(row, backend, report) for row in cases)
-    if report.layers:
-        root.append(_layer_suite(report))
+    root.extend(suites)
     for element in (root, *root):
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
@@ -57,12 +54,46 @@ def junit(report: Results) -> str:
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
+def model_suites(name: str, report: Results | None, error: str) -> list[ElementTree.Element]:
+    """The suites of one model among several, with its name in front."""
+    suites = [] if report is None else _suites(report)
+    if error or report is None:
+        suites.append(ElementTree.Element("testsuite", name="halfpixel"))
+        case = ElementTree.SubElement(suites[-1], "testcase", classname="halfpixel", name="model")
+        ElementTree.SubElement(case, "error" if error else "skipped", message=printable(error or "it was not checked"))
+    for suite in suites:
+        suite.set("name", printable(f"{name}: {suite.get('name')}"))
+        for case in suite.iter("testcase"):
+            case.set("classname", suite.attrib["name"])
+    return suites
+
+
 def markdown(report: Results) -> str:
     return _render("report.md", report)
 
 
 def html(report: Results) -> str:
-    return _render("report.html", report)
+    return render("page.html", title=f"{_verdict(report)}: {report.artefact}", body=html_section(report))
+
+
+def html_section(report: Results) -> Markup:
+    return Markup(_render("report.html", report))
+
+
+def render(template: str, **context: object) -> str:
+    return _templates().get_template(template).render(**context)
+
+
+def _suites(report: Results) -> list[ElementTree.Element]:
+    """A suite for each back end. What is not decided is an error, and whatever else didn't pass or fail is skipped."""
+    suites = []
+    for backend in report.backends:
+        suites.append(ElementTree.Element("testsuite", name=printable(backend.name)))
+        cases = list(rows(backend))
+        if backend.was_prevented or not cases:
+            cases.append(Row(backend.status, "model", report.artefact, backend.reason))
+        suites[-1].extend(_test_case(row, backend, report) for row in cases)
+    return [*suites, _layer_suite(report)] if report.layers else suites
 
 
 def _test_case(row: Row, backend: Backend, report: Results) -> ElementTree.Element:
@@ -111,7 +142,7 @@ def _render(template: str, report: Results) -> str:
         outputs += [(backend, output) for output in worst_trials(backend.outputs) if output.heat]
     context = {"verdict": _verdict(report), "notes": _notes(report), "failing": failing, "outputs": outputs}
     helpers = {"rows": rows, "brief_rows": brief_rows, "headline": _headline, "log10": math.log10}
-    return _templates().get_template(template).render(report=report, **helpers, **context)
+    return render(template, report=report, **helpers, **context)
 
 
 @cache
