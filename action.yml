@@ -1,12 +1,15 @@
 name: halfpixel check
-description: Check an ONNX file or a TensorRT engine against its source model, and put the verdict on the job's page.
+description: Check ONNX files or TensorRT engines against their source models, and put the verdict on the job's page.
 inputs:
   source:
     description: The source model or a recording of it, as on the command line.
-    required: true
+    default: ""
   converted:
     description: The .onnx or .engine file.
-    required: true
+    default: ""
+  project:
+    description: In the place of those two, a halfpixel.toml, all of whose models are checked.
+    default: ""
   extras:
     description: The extras to install halfpixel with.
     default: cpu,rtx,torch
@@ -30,6 +33,7 @@ runs:
       env:
         SOURCE: ${{ inputs.source }}
         CONVERTED: ${{ inputs.converted }}
+        PROJECT: ${{ inputs.project }}
         ARGUMENTS: ${{ inputs.arguments }}
         REPORTS: ${{ inputs.reports }}
       run: |
@@ -38,10 +42,14 @@ runs:
           line=${line%$'\r'}
           if [ -n "$line" ]; then arguments+=("$line"); fi
         done <<<"$ARGUMENTS"
+        named=()
+        for name in "${PROJECT:-}" "$SOURCE" "$CONVERTED"; do
+          if [ -n "$name" ]; then named+=("$name"); fi
+        done
         rm -f -- "$REPORTS"/report.{json,xml,md,html}
         status=0
         python -m halfpixel check ${arguments[@]+"${arguments[@]}"} \
           --json "$REPORTS/report.json" --junit "$REPORTS/report.xml" \
-          --markdown "$REPORTS/report.md" --html "$REPORTS/report.html" -- "$SOURCE" "$CONVERTED" || status=$?
+          --markdown "$REPORTS/report.md" --html "$REPORTS/report.html" -- ${named[@]+"${named[@]}"} || status=$?
         if [ -f "$REPORTS/report.md" ]; then cat -- "$REPORTS/report.md" >>"$GITHUB_STEP_SUMMARY"; fi
         exit "$status"

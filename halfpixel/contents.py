@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from importlib import util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,10 +129,19 @@ def _of_engine(data: mmap.mmap) -> Contents:
     return replace(contents, stages=record.get("steps", {}), **record.get("contents", {}))
 
 
-def _of_onnx(data: mmap.mmap, folder: Path) -> Contents:
-    import onnx
+@cache
+def _protos() -> Any:
+    """ONNX's protobuf classes alone. The package around them takes half a second to import."""
+    package = util.find_spec("onnx")
+    assert package and package.origin
+    spec = util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec and spec.loader
+    spec.loader.exec_module(module := util.module_from_spec(spec))
+    return module
 
-    model = onnx.ModelProto.FromString(_without_weights(data, 0, len(data), "model"))
+
+def _of_onnx(data: mmap.mmap, folder: Path) -> Contents:
+    model = _protos().ModelProto.FromString(_without_weights(data, 0, len(data), "model"))
     if not (model.graph.output and model.opset_import):
         raise HalfpixelError("the file is cut short or not an ONNX model: it has no outputs or no opset")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -144,8 +155,8 @@ def _of_onnx(data: mmap.mmap, folder: Path) -> Contents:
         weights[_type_name(tensor.data_type)] += math.prod(tensor.dims)
     operators = Counter(f"{node.domain}::{node.op_type}".removeprefix("::") for node in nodes)
     beside = {folder / x.value for tensor in tensors for x in tensor.external_data if x.key == "location"}
-    versions = {model.producer_name or "producer": model.producer_version or "unknown", "IR": str(model.ir_version)}
-    versions |= json.loads(metadata.get("halfpixel.versions", "{}"))
+    versions = {model.producer_name: model.producer_version} if model.producer_name else {}
+    versions |= json.loads(metadata.get("halfpixel.versions", "{}")) | {"IR": str(model.ir_version)}
     versions |= {f"opset {each.domain}".strip(): str(each.version) for each in model.opset_import}
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: _typed_shape(x) for x in model.graph.input if x.name not in stored}
@@ -172,9 +183,7 @@ def _graphs(graphs: list[Any]) -> Iterator[Any]:
 
 def _type_name(number: int) -> str:
     """As in a declaration."""
-    import onnx
-
-    name = str(onnx.TensorProto.DataType.Name(number)).lower()
+    name = str(_protos().TensorProto.DataType.Name(number)).lower()
     return _TYPE_NAMES.get(name, name.replace("uint", "u").replace("int", "s"))
 
 

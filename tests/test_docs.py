@@ -90,7 +90,7 @@ def test_links_lead_somewhere():
 
 
 def test_reference_pages_list_what_the_code_takes():
-    for name in ("to_onnx", "to_tensorrt", "check", "load", "record", "explain"):
+    for name in ("to_onnx", "to_tensorrt", "bench", "check", "load", "record", "explain"):
         listed = re.search(rf"^`{name}\((.*)\)`", text_of("docs/api.md"), re.MULTILINE)[1]
         assert re.findall(r"(?:^|, )(\w+)", listed) == list(inspect.signature(getattr(halfpixel, name)).parameters)
     assert all(f"| `{framework}` |" in text_of("docs/descriptors.md") for framework in SCHEMAS)
@@ -119,3 +119,8 @@ def test_actions_step_fails_with_the_check_and_fills_the_jobs_page(clone):
     script = yaml.safe_load(text_of("action.yml"))["runs"]["steps"][-1]["run"]
     assert subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment).returncode == 1
     assert (clone / "summary").read_text().startswith("## halfpixel: Parity failed")
+
+    (clone / "my.toml").write_text('[models.a]\nsource = "$(case) a.json"')
+    environment |= {"SOURCE": "", "CONVERTED": "", "PROJECT": "my.toml", "GITHUB_STEP_SUMMARY": "second"}
+    assert subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment).returncode == 1
+    assert "| ` a ` | **failed** |" in (clone / "second").read_text()

@@ -152,7 +152,8 @@ def _of_file(model: ir.Model) -> _Settings:
 def _of_module(model: Any) -> _Settings:
     from ultralytics.nn.tasks import guess_model_task
 
-    task, head, arguments = guess_model_task(model), model.model[-1], getattr(model, "args", {})
+    task = getattr(model, "task", None) or guess_model_task(model)
+    head, arguments = model.model[-1], getattr(model, "args", {})
     stride = max(int(model.stride.max()), 32)
     size = np.broadcast_to(dict(arguments).get("imgsz", _IMAGE_SIZE), 2)
     # Unless it is being exported, a head also gives what training needs.
