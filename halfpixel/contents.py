@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import onnx
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+MODEL_SUFFIXES = (".onnx", *ENGINE_SUFFIXES)
 # TensorRT drops a network's name that is longer than this.
 LONGEST_NAME = 4095
 NAME_START = '{"format":'

@@ -9,7 +9,7 @@ from halfpixel import files, options, workflow
 from halfpixel.cli import destinations, summaries
 from halfpixel.cli.options import parsed
 from halfpixel.cli.screen import Screen
-from halfpixel.contents import ENGINE_SUFFIXES
+from halfpixel.contents import ENGINE_SUFFIXES, MODEL_SUFFIXES
 from halfpixel.convert.options import ConversionOptions, EngineOptions
 from halfpixel.errors import HalfpixelError, UnavailableError
 from halfpixel.options import Given, picked
@@ -23,7 +23,6 @@ from halfpixel.sources import naming
 from halfpixel.sources.loading import working_on
 
 PARITY_FAILS = 1
-_ARTEFACTS = (".onnx", *ENGINE_SUFFIXES)
 
 
 def convert(screen: Screen, source: str, texts: dict[str, Any]) -> ModelResult:
@@ -127,5 +126,5 @@ def _require_effect(given: Given, conversion: ConversionOptions) -> None:
 def _require_order(source: str, converted: Path) -> None:
     first, second = Path(source).suffix.lower(), converted.suffix.lower()
     is_source = naming.names_source(str(converted)) or (first in ENGINE_SUFFIXES and second == ".onnx")
-    if first in _ARTEFACTS and is_source:
+    if first in MODEL_SUFFIXES and is_source:
         raise HalfpixelError(f"the source comes first; did you mean: halfpixel check {converted} {source}")

@@ -11,7 +11,7 @@ from halfpixel import files
 from halfpixel.answers import answers_in
 from halfpixel.cli import destinations
 from halfpixel.cli.screen import Screen
-from halfpixel.contents import ENGINE_SUFFIXES
+from halfpixel.contents import MODEL_SUFFIXES
 from halfpixel.errors import HalfpixelError, UnavailableError, failing_as, located
 from halfpixel.running.describing import describe
 from halfpixel.running.drawing import drawn
@@ -21,12 +21,10 @@ from halfpixel.sources.examples import files_in, named_sets_of
 from halfpixel.sources.images import ImageFile, is_image
 from halfpixel.terminal import printable
 
-_MODELS = (".onnx", *ENGINE_SUFFIXES)
-
 
 def require_order(file: Path, inputs: Sequence[Path]) -> None:
-    models = [path for path in inputs if path.suffix.lower() in _MODELS]
-    if models and file.suffix.lower() not in _MODELS:
+    models = [path for path in inputs if path.suffix.lower() in MODEL_SUFFIXES]
+    if models and file.suffix.lower() not in MODEL_SUFFIXES:
         raise HalfpixelError(f"the model comes first; did you mean: halfpixel run {models[0]} {file}")
 
 

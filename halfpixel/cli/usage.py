@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 import click
 
+from halfpixel.contents import MODEL_SUFFIXES
+
 _SOURCES = {
     "net.py:build": "A model, or a function that builds one, in a file or a module",
     "hf:ID, timm:NAME, torchvision:NAME": "A model by name, with its weights",
@@ -35,6 +37,13 @@ class Command(click.Command):
     """Its epilog has one example on each line."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # A --json that may stand alone doesn't take the model behind it for its file.
+        if any(getattr(parameter, "flag_value", None) == "-" for parameter in self.params):
+            pairs = zip(args, [*args[1:], ""], strict=False)
+            args = [
+                "--json=-" if word == "--json" and after.lower().endswith(MODEL_SUFFIXES) else word
+                for word, after in pairs
+            ]
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:

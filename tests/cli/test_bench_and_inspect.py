@@ -114,7 +114,7 @@ class TestInspect:
 
     def test_says_what_each_target_refuses(self):
         onnx.save(parsed("g (float[2,2] x) => (float y) { [mine] y = Det(x) }"), "det.onnx")
-        audits = json.loads(invoke("inspect", "det.onnx", "--json").stdout)["audits"]
+        audits = json.loads(invoke("inspect", "--json", "det.onnx").stdout)["audits"]
         assert [each["verdict"] for each in audits] == ["takes it", "refuses it"] and "mine" in audits[1]["findings"][0]
 
     @pytest.mark.parametrize("count", [3, 3000])

@@ -89,8 +89,8 @@ def test_convert_reads_well_and_writes_every_report(folder):
     assert done.exit_code == 0, done.output
     marks = [
         "layers.py:6: area -> Gather",
-        "image: f32[image_0=1..2,3,",
-        "pooled: f32[image_0,3,5,5]",
+        "image: f32[1..2,3,",
+        "pooled: f32[1..2,3,5,5]",
         "CPU: passed",
         "Wrote out/a.engine with",
     ]

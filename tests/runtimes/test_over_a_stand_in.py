@@ -72,6 +72,13 @@ def test_engine_is_loaded_and_checked_with_its_stages(machine):
     assert "coordinates of boxes differ" in halfpixel.check(heads.detector(), "model.engine").cause
 
 
+def test_bench_times_an_engine_with_and_without_copies(machine):
+    halfpixel.to_tensorrt(ANTIALIAS).save("model.engine")
+    (timing,) = halfpixel.bench("model.engine", seconds=0.02).results
+    assert timing.median_ms > 0 and timing.without_copies_ms > 0 and "engine on" in timing.device
+    assert "engine on" in invoke("inspect", "model.engine").stdout
+
+
 def test_engine_that_computes_something_else_fails(machine):
     machine.distort = lambda y: np.roll(y, 1, -1)
     report = halfpixel.check(RANGED, halfpixel.to_tensorrt(RANGED))

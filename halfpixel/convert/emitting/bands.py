@@ -6,7 +6,7 @@ import numpy as np
 
 from halfpixel.arrays import Array, cast, is_known, quotient, remainder
 from halfpixel.convert.plan import Band
-from halfpixel.graph.shaping import gather, narrow, pad
+from halfpixel.graph.shaping import concat, gather, narrow
 from halfpixel.graph.tensor import Tensor
 from halfpixel.resize.tables import Table
 from halfpixel.runtimes.kernels import SUMS_IN_FLOAT32
@@ -34,7 +34,7 @@ def two_products(rows: Tensor, table: Table) -> list[Tensor]:
     """Each output's two taps times their weights. Adding those is several times as fast as a ReduceSum of integers."""
     indices, weights = (rows.builder.typed(each, np.int32) for each in (table.indices, table.weights))
     # A table whose second taps are all zero has only one.
-    weights = pad(weights, 2, {1: (0, 1)})
+    weights = concat([weights, weights * 0], 1)
     return [_gather(rows, gather(indices, np.int64(-tap), 1)) * narrow(weights, 1, tap, tap + 1) for tap in (0, 1)]
 
 

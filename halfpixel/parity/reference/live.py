@@ -81,10 +81,10 @@ class LiveReference:
 
     def trials(self) -> Iterator[Trial]:
         # Random inputs go first: on a flat example, every resize's input would look alike.
-        planned = [] if self._only_given else list(self._sizes.planned())
-        progress.step("", total=len(planned) + len(self._given))
+        expected = 0 if self._only_given else len(self.declaration.runnable_samples())
+        progress.step("", total=expected + len(self._given))
         if not self._only_given:
-            yield from self._sizes.search(self._random_trial, planned)
+            yield from self._sizes.search(self._random_trial, self._sizes.planned())
             if not (self._probed or self._given):
                 raise self._sizes.first_error
             yield from self._at_ends()

@@ -33,6 +33,9 @@ class _Weights:
     def name(self) -> str:
         return f"{self.path}.{self.prefix}".strip(".")
 
+    def lies_in(self, other: "_Weights") -> bool:
+        return self.path == other.path and self.prefix != other.prefix and self.prefix.startswith(other.prefix)
+
     @property
     def own(self) -> dict[str, Any]:
         return {key.removeprefix(self.prefix): x for key, x in self.state.items() if key.startswith(self.prefix)}
@@ -55,7 +58,8 @@ def with_weights(model: Any, given: files.AnyPath) -> torch.nn.Module:
 
     # Beside a set that is asked for by name, the file may hold anything.
     outside = [] if name else [key for key in chosen.state if not key.startswith(chosen.prefix)]
-    left_over = [*(chosen.prefix + key for key in unexpected), *outside]
+    inner = tuple(each.prefix for each in found if each is not chosen and each.lies_in(chosen))
+    left_over = [key for key in (chosen.prefix + key for key in unexpected) if not key.startswith(inner)] + outside
     faults = {"lacks": _not_tied(module, missing), "has no place in the model for": left_over}
     if causes := [f"{fault} {listed(keys)}" for fault, keys in faults.items() if keys]:
         advice = f"; to take only {chosen.prefix}*, write --weights {path}:{chosen.name}" if outside else ""
@@ -105,17 +109,8 @@ def _candidates(checkpoint: object, keys: Collection[str]) -> list[_Weights]:
     # An average of the weights may leave out the buffers, which are over half of the keys with BatchNorm.
     most = max(counts.values())
     near = [_Weights(path, prefix, dicts[path]) for (path, prefix), count in counts.items() if 3 * count > most]
-    return [each for each in near if not any(_holds(other, each) for other in near)]
-
-
-def _holds(outer: _Weights, inner: _Weights) -> bool:
-    """Whether the inner set is only a part of the outer, whose keys happen to be the model's too."""
-    return (
-        inner.path == outer.path
-        and inner.prefix != outer.prefix
-        and inner.prefix.startswith(outer.prefix)
-        and len(outer.own) > 2 * len(inner.own)
-    )
+    # A small part of the model may have keys like those of the whole.
+    return [each for each in near if not any(each.lies_in(x) and len(x.own) > 2 * len(each.own) for x in near)]
 
 
 def _chosen(found: Sequence[_Weights], name: str, path: Path) -> _Weights:
@@ -133,7 +128,7 @@ def _chosen(found: Sequence[_Weights], name: str, path: Path) -> _Weights:
 def _require_shapes(module: torch.nn.Module, state: StateDict, path: Path) -> None:
     for key, own in module.state_dict().items():
         has_shape = torch.is_tensor(own) and not torch.nn.parameter.is_lazy(own)
-        if has_shape and key in state and state[key].numel() != own.numel():
+        if has_shape and key in state and state[key].shape != own.shape and (state[key].numel(), own.numel()) != (1, 1):
             raise HalfpixelError(f"{key} is {list(state[key].shape)} in {path}, and {list(own.shape)} in the model")
 
 

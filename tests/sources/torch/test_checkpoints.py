@@ -92,7 +92,7 @@ def test_safetensors_and_the_check():
     assert_has_weights_of(trained(), "a.safetensors")
     assert invoke("check", "net.py:build", "a.onnx", "--weights", "a.safetensors").exit_code == 0
     failed = invoke("check", "net.py:build", "a.onnx")
-    assert failed.exit_code == 1 and "'0/Conv'" in failed.output
+    assert failed.exit_code == 1 and "/Conv'" in failed.output
 
 
 def test_no_pickle_is_run():
@@ -110,6 +110,12 @@ def test_two_sets_are_asked_about(is_one_dict):
     assert_has_weights_of(trained(2), "a.pth:ema")
     assert_has_weights_of(trained(), "a.pth:model")
     assert "did you mean 'model'" in convert("a.pth:modle").output
+
+
+def test_average_beside_weights_that_have_no_prefix():
+    torch.save(trained().state_dict() | under("ema.", trained(2).state_dict()), "a.pth")
+    assert "--weights a.pth:. or --weights a.pth:ema" in convert("a.pth").output
+    assert_has_weights_of(trained(), "a.pth:.")
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def test_bfloat16_builds(name):
 def test_overflow_inside_a_rewrite_keeps_the_whole_operator_wide():
     model = Calling(lambda x: F.fold(F.unfold(30000 * x, 3), x.shape[2:], 3) / 1e4)
     result = halfpixel.to_onnx(model, shapes=SHAPE, precision="fp16")
-    assert "--keep-fp32 node_col2im " in result.notes[0]
+    assert "--keep-fp32 /Col2Im " in result.notes[0]
     assert halfpixel.check(model, result).passed
 
 
@@ -277,5 +277,5 @@ def test_commands_list_rewrites_and_what_is_left(tmp_path):
     done = command_here("convert", "patches.py:model", "--shape", "1,4,4", "-o", "m.onnx", "--no-check", cwd=tmp_path)
     assert "Rewrites\n  patches.py:4: Col2Im -> " in done.stdout
     assert done.returncode == 2
-    assert "patches.py:5: node_unique2: there is no Unique operator; sort and mark" in done.stderr
+    assert "patches.py:5: /Unique: there is no Unique operator; sort and mark" in done.stderr
     assert "has no NonZero, though TensorRT has; keep every row" in done.stdout
