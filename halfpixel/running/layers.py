@@ -35,6 +35,6 @@ def slowest_modules(model: ir.Model, by_node: Mapping[str, float]) -> dict[str, 
 
 def _module_of(node: ir.Node) -> str:
     """Each exporter says it in its own way: in metadata, or in a name such as `/layer1/conv/Conv`."""
-    scopes = re.findall(r"'([^']+)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
+    scopes = re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
     in_name = (node.name or "").rpartition("/")[0].strip("/")
     return module_path(node) or next(iter(scopes[-2:-1]), "") or in_name or str(node.name or node.outputs[0].name)

@@ -56,6 +56,15 @@ class TestBench:
         assert any(name.startswith("head (Conv") for name in result.layers), result.layers
         assert list(result.layers.values()) == sorted(result.layers.values(), reverse=True)
 
+    def test_layers_of_another_exporters_file(self):
+        model = heads.mapper()
+        model.graph.node[0].metadata_props.add(
+            key="pkg.torch.onnx.name_scopes", value="['', 'stem', 'stem.0', 'conv2d']"
+        )
+        model.graph.node[0].name = "node_conv2d"
+        onnx.save(model, "theirs.onnx")
+        assert "stem.0 (Conv)" in timed("theirs.onnx", "--shape", "1,3,8,8", "--layers")[0]["layers"]
+
     @without_gpu
     def test_a_cpus_time_is_never_an_engines(self):
         halfpixel.to_tensorrt(heads.mapper(), shapes="f32[1,3,8,8]").save("a.engine")
