@@ -81,11 +81,12 @@ class TestBench:
             (["theirs.onnx"], "give one with --shape"),
             (["model.onnx", "--shape", "u8[500,500,3]"], "40..90"),
             (["missing.onnx"], "can't be read"),
-            (["model.onnx", "--json", "theirs.onnx"], "is there already"),
+            (["model.onnx", "--json", "best.pth"], "is there already"),
             (["model.onnx", "--seconds", "0"], "positive number"),
         ],
     )
     def test_mistakes(self, arguments, cause):
+        Path("best.pth").write_text("weights")
         done = invoke("bench", *arguments)
         assert done.exit_code == 2 and cause in done.output, done.output
 
