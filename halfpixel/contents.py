@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 MODEL_SUFFIXES = (".onnx", *ENGINE_SUFFIXES)
+# Keys of an ONNX file's metadata, which are fixed for good. Each holds a JSON object: each input's declared shape, the
+# same for those that declare their values too, the version of the source's framework, and the `StoredStages`.
+SHAPES_KEY = "halfpixel.shapes"
+VALUES_KEY = "halfpixel.values"
+VERSIONS_KEY = "halfpixel.versions"
+STAGES_KEY = "halfpixel.stages"
 # TensorRT drops a network's name that is longer than this.
 LONGEST_NAME = 4095
 NAME_START = '{"format":'
@@ -157,18 +163,18 @@ def _of_onnx(data: mmap.mmap, folder: Path) -> Contents:
     operators = Counter(f"{node.domain}::{node.op_type}".removeprefix("::") for node in nodes)
     beside = {folder / x.value for tensor in tensors for x in tensor.external_data if x.key == "location"}
     versions = {model.producer_name: model.producer_version} if model.producer_name else {}
-    versions |= json.loads(metadata.get("halfpixel.versions", "{}")) | {"IR": str(model.ir_version)}
+    versions |= json.loads(metadata.get(VERSIONS_KEY, "{}")) | {"IR": str(model.ir_version)}
     versions |= {f"opset {each.domain}".strip(): str(each.version) for each in model.opset_import}
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: _typed_shape(x) for x in model.graph.input if x.name not in stored}
-    declared = json.loads(metadata.get("halfpixel.shapes", "{}")) | json.loads(metadata.get("halfpixel.values", "{}"))
+    declared = json.loads(metadata.get(SHAPES_KEY, "{}")) | json.loads(metadata.get(VALUES_KEY, "{}"))
     return Contents(
         kind="ONNX",
         size=len(data) + sum(file.stat().st_size for file in beside if file.is_file()),
         versions=versions,
         inputs={name: _declared(stated, declared.get(name, "")) for name, stated in inputs.items()},
         outputs={y.name: _typed_shape(y) for y in model.graph.output},
-        stages=json.loads(metadata.get("halfpixel.stages", "{}")).get("steps", {}),
+        stages=json.loads(metadata.get(STAGES_KEY, "{}")).get("steps", {}),
         operators=dict(operators.most_common()),
         weights=dict(weights.most_common()),
         metadata={key: value for key, value in metadata.items() if not key.startswith("halfpixel.")},

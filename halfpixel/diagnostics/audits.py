@@ -33,7 +33,7 @@ class Audit:
 
 def audit_onnx(path: Path, tensorrt: Given) -> list[Audit]:
     with diagnose_corrupt_onnx(path):
-        file = OnnxFile(path if onnx_files.is_self_contained(path) else None, onnx_files.load(path))
+        file = OnnxFile(onnx_files.runnable_path(path), onnx_files.load(path))
         return [_by_onnxruntime(file), _by_tensorrt(file, tensorrt)]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
+from halfpixel.contents import SHAPES_KEY, VALUES_KEY, VERSIONS_KEY
 from halfpixel.errors import HalfpixelError
 from halfpixel.graph.operators import Location
 from halfpixel.graph.values import label, real_inputs, spec_of
@@ -21,15 +22,9 @@ MODULE_KEY = "halfpixel.module"
 REWRITTEN_KEY = "halfpixel.rewritten"
 # In a node's `meta`, which is not saved: the model's own line that it came from.
 LINE_KEY = "halfpixel.line"
-# On the model: a JSON object with each input's declared shape, and another with those that declare their values too.
-_SHAPES_KEY = "halfpixel.shapes"
-_VALUES_KEY = "halfpixel.values"
 # On the model: the source's names of the only outputs that were asked for, one to a line.
 _KEPT_KEY = "halfpixel.kept_outputs"
-# On the model: a JSON object with the version of the framework that it was exported from.
-_VERSIONS_KEY = "halfpixel.versions"
-# On the model: its `StoredStages`. Files from before that have only the flag, if they have a pipeline.
-STAGES_KEY = "halfpixel.stages"
+# On the model: that it has a pipeline. Files from before `STAGES_KEY` have only this.
 PREPROCESSES_KEY = "halfpixel.preprocesses"
 # On each node that hands one of the network's outputs to the postprocessing: the network's name for that output.
 NETWORK_OUTPUT_KEY = "halfpixel.network_output"
@@ -51,7 +46,7 @@ def location_of(node: ir.Node) -> Location:
 
 
 def store_versions(model: ir.Model, versions: Mapping[str, str]) -> None:
-    model.metadata_props[_VERSIONS_KEY] = json.dumps(versions)
+    model.metadata_props[VERSIONS_KEY] = json.dumps(versions)
 
 
 def store_kept_outputs(model: ir.Model, names: Sequence[str]) -> None:
@@ -64,18 +59,18 @@ def kept_outputs(model: ir.Model) -> tuple[str, ...]:
 
 def store_input_specs(model: ir.Model, specs: Mapping[str, TensorSpec]) -> None:
     """Write the declared ranges into the model, since ONNX's own shapes have no bounds."""
-    model.metadata_props[_SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in specs.items()})
-    model.metadata_props.pop(_VALUES_KEY, None)
+    model.metadata_props[SHAPES_KEY] = json.dumps({name: str(spec) for name, spec in specs.items()})
+    model.metadata_props.pop(VALUES_KEY, None)
     if with_values := {name: spec.declared for name, spec in specs.items() if spec.values}:
-        model.metadata_props[_VALUES_KEY] = json.dumps(with_values)
+        model.metadata_props[VALUES_KEY] = json.dumps(with_values)
 
 
 def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
     """The inputs' shapes, with the ranges that a file of ours was exported for."""
     stated = {str(value.name): spec_of(value, keeps_names=True) for value in real_inputs(model.graph)}
     try:
-        stored = json.loads(model.metadata_props.get(_SHAPES_KEY, ""))
-        stored |= json.loads(model.metadata_props.get(_VALUES_KEY, "{}"))
+        stored = json.loads(model.metadata_props.get(SHAPES_KEY, ""))
+        stored |= json.loads(model.metadata_props.get(VALUES_KEY, "{}"))
         declared = {name: parse_shape(text) for name, text in stored.items()}
     except (HalfpixelError, ValueError, AttributeError, TypeError):
         return stated

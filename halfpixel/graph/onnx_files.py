@@ -49,6 +49,11 @@ def is_self_contained(path: Path) -> bool:
     return not _is_in_hub_cache(path) and str(path.absolute()).isprintable()
 
 
+def runnable_path(path: Path) -> Path | None:
+    """The path if a runtime opens that file, and else None: the model must then be written anew."""
+    return path if is_self_contained(path) else None
+
+
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Take a model that is in memory with all its weights."""
     with failing_as("the ONNX model is damaged"):

@@ -9,9 +9,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from pydantic import BaseModel, ConfigDict
 
+from halfpixel.contents import STAGES_KEY
 from halfpixel.errors import failing_as
 from halfpixel.graph.editing import discard
-from halfpixel.graph.metadata import NETWORK_OUTPUT_KEY, STAGES_KEY
+from halfpixel.graph.metadata import NETWORK_OUTPUT_KEY
 from halfpixel.graph.traversal import bodies_of, values_read
 
 

@@ -49,7 +49,7 @@ def load(path: files.AnyPath, *, builder: str | None = None, plugins: Sequence[f
         return Model(path, engine, Declaration.of(engine.specs()), engine.stages)
     with diagnose_corrupt_onnx(path):
         graph = onnx_files.load(path)
-        declaration, own_file = Declaration.of(input_specs(graph)), path if onnx_files.is_self_contained(path) else None
+        declaration, own_file = Declaration.of(input_specs(graph)), onnx_files.runnable_path(path)
         runner = None
         if gpu():
             try:

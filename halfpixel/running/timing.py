@@ -115,7 +115,7 @@ def _of_engine(path: Path, workload: Workload, options: Given, cleanup: ExitStac
 
 def _of_onnx(path: Path, workload: Workload, options: Given, cleanup: ExitStack) -> Iterator[_Side]:
     with diagnose_corrupt_onnx(path):
-        model, own_file = onnx_files.load(path), path if onnx_files.is_self_contained(path) else None
+        model, own_file = onnx_files.load(path), onnx_files.runnable_path(path)
         with located(str(path)):
             declaration = Declaration.of(input_specs(model))
             feeds, images = workload.for_model(declaration, StoredStages.of(model))

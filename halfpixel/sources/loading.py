@@ -183,7 +183,7 @@ def _from_folder(path: Path, request: Request) -> Source:
 def _from_file(path: Path, request: Request, label: str) -> Source:
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return load_onnx(onnx_files.load(path), request, label, path if onnx_files.is_self_contained(path) else None)
+        return load_onnx(onnx_files.load(path), request, label, onnx_files.runnable_path(path))
     if suffix == ".pt2":
         require("torch", "halfpixel[torch]", purpose="a .pt2 file")
         from halfpixel.sources.torch.program import load_program

@@ -13,8 +13,8 @@ import numpy as np
 import tensorrt_rtx as trt
 from polygraphy.cuda import cuda
 
+from halfpixel.contents import STAGES_KEY
 from halfpixel.graph.editing import infer_types
-from halfpixel.graph.metadata import STAGES_KEY
 from halfpixel.graph.values import real_inputs
 from halfpixel.runtimes import gpu
 from halfpixel.runtimes.onnxruntime import OnnxRuntimeRunner

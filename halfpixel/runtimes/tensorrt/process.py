@@ -13,9 +13,8 @@ from typing import IO, Any
 import onnx_ir as ir
 
 from halfpixel import progress
-from halfpixel.contents import engine_name, read_contents
+from halfpixel.contents import STAGES_KEY, engine_name, read_contents
 from halfpixel.errors import HalfpixelError, UnavailableError
-from halfpixel.graph.metadata import STAGES_KEY
 from halfpixel.graph.traversal import all_nodes
 from halfpixel.runtimes.gpu import gpu
 from halfpixel.runtimes.machine_faults import MORE_MEMORY, machine_fault, memory_fault

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from halfpixel.contents import STAGES_KEY
 from halfpixel.errors import HalfpixelError, failing_as
-from halfpixel.graph.metadata import PREPROCESSES_KEY, STAGES_KEY
+from halfpixel.graph.metadata import PREPROCESSES_KEY
 from halfpixel.shapes.declaration import Declaration
 from halfpixel.shapes.specs import Dim, TensorSpec, Variable
 
