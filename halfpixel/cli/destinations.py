@@ -52,7 +52,7 @@ def _is_engine(path: Path) -> bool:
 def _is_report(path: Path) -> bool:
     start = _start_of(path).lstrip()
     if start.startswith(b"{"):
-        return b'"halfpixel"' in start
+        return b'"halfpixel"' in start or b'"halfpixel_project"' in start
     return start.startswith((b"## halfpixel", b"<?xml", b"<!doctype html")) or (
         path.suffix.lower() == ".json" and not start.startswith(b"[")
     )

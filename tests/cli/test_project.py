@@ -100,6 +100,11 @@ def test_flag_that_would_lose_a_file_is_refused(arguments):
     assert json.loads(Path("sources/case.json").read_text()) == ANTIALIAS and not Path("resize.onnx").exists()
 
 
+def test_report_without_any_check_is_replaced_by_the_next():
+    for _ in range(2):
+        assert invoke("convert", "--model", "resize", "--no-check", "--json", "r.json").exit_code == 0
+
+
 def test_stored_report_opens():
     text = (ROOT / "fixtures/stored/format-1.project.json").read_text("utf-8")
     report = ProjectReport.from_json(text)
